@@ -57,6 +57,12 @@ need_pgrep() {
   have pgrep || install_package pgrep procps procps-ng procps-ng proctools
 }
 
+need_pgbouncer() {
+  # Debian keeps it off a user's PATH.
+  PATH=$PATH:/usr/sbin
+  have pgbouncer || install_package PgBouncer pgbouncer pgbouncer pgbouncer pgbouncer
+}
+
 need_prometheus() {
   if ! have prometheus || ! have promtool; then
     install_package Prometheus prometheus golang-github-prometheus prometheus prometheus
