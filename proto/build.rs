@@ -17,6 +17,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     config.btree_map(["."]).enable_type_names();
     // Otherwise every call and reply is as large as the largest, in each future and queue that holds one.
     config.boxed(".homeward.peer.v1.ExchangeRequest.call").boxed(".homeward.peer.v1.ExchangeResponse.reply");
+    config.boxed(".homeward.peer.v1.ExchangeRequest.sender");
     tonic_prost_build::configure()
         .codec_path("crate::codec::SmallBuffers")
         .compile_fds_with_config(compiler.file_descriptor_set(), config)?;

@@ -35,11 +35,19 @@ fn page_in_words(page: &ListAuditResponse) -> String {
         let result = if entry.result.is_empty() { "not recorded" } else { &entry.result };
         let (shown, rest) = entry.detail.split_at(entry.detail.floor_char_boundary(DETAIL_BYTES_SHOWN));
         let detail = format!("{shown}{}", if rest.is_empty() { "" } else { "... (--json has all)" });
-        [time(entry.time), actor, entry.action.clone(), detail, entry.reason.clone(), result.to_owned()]
+        [
+            time(entry.time),
+            actor,
+            entry.action.clone(),
+            entry.tenant_id.clone(),
+            detail,
+            entry.reason.clone(),
+            result.to_owned(),
+        ]
     };
     let entries = match page.entries.as_slice() {
         [] => "No entries.".to_owned(),
-        entries => table(&["TIME", "ACTOR", "ACTION", "DETAIL", "REASON", "RESULT"], entries.iter().map(row)),
+        entries => table(&["TIME", "ACTOR", "ACTION", "TENANT", "DETAIL", "REASON", "RESULT"], entries.iter().map(row)),
     };
     entries + &page_notes(&page.gaps, &page.next_page_token)
 }

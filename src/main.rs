@@ -6,16 +6,19 @@ mod dev;
 mod dlq;
 mod init;
 mod input;
+mod inspect;
 mod key;
 mod loadtest;
 mod order;
 mod output;
 mod rebalance;
 mod reconcile;
+mod reference;
 mod region;
 mod remote;
 mod replay;
 mod settings;
+mod slot;
 mod status;
 mod subscription;
 mod timeline;
@@ -61,6 +64,12 @@ enum Command {
     Rebalance(rebalance::Args),
     /// Check that every slot has exactly one home, and that no live row is outside it
     Verify(verify::Args),
+    /// Repair slots that have two homes
+    #[command(subcommand)]
+    Slot(slot::Command),
+    /// Free a client reference whose order was lost
+    #[command(subcommand)]
+    Reference(reference::Command),
     /// Find and settle payments whose outcome is unknown, and compare orders with the provider
     #[command(subcommand)]
     Reconcile(reconcile::Command),
@@ -79,6 +88,11 @@ enum Command {
     Audit(audit::Args),
     /// Put a cluster under load, then audit what it stored
     Loadtest(loadtest::Args),
+    /// Check whether a Postgres is fit for a region, and say what to change
+    Doctor(inspect::DoctorArgs),
+    /// Check a restored copy of a region's database
+    #[command(subcommand)]
+    Backup(inspect::BackupCommand),
     /// Start a cluster on empty databases; safe to run again
     Init(init::Args),
     /// Run a stateless router
@@ -152,6 +166,10 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Timeline(args) => timeline::run(args).await,
         Command::Audit(args) => audit::run(args).await,
         Command::Loadtest(args) => loadtest::run(args).await,
+        Command::Slot(command) => slot::run(command).await,
+        Command::Reference(command) => reference::run(command).await,
+        Command::Doctor(args) => inspect::doctor(args).await,
+        Command::Backup(command) => inspect::backup(command).await,
         Command::Init(args) => init::run(args).await,
         Command::Router(settings) => homeward_router::run(settings).await,
         Command::Node(settings) => homeward_region_node::run(*settings).await,

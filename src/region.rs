@@ -6,7 +6,7 @@ use homeward_proto::admin::{
 };
 
 use crate::{
-    input::Consent,
+    input::Irreversible,
     output::table,
     rebalance::{Edit, Moving},
     remote::Remote,
@@ -39,14 +39,8 @@ pub(crate) enum Command {
     /// Go on without data that a region has lost. What was lost can then run twice
     AcceptLoss {
         name: String,
-        /// Why, for the audit log
-        #[arg(long, value_name = "TEXT", required_unless_present = "dry_run")]
-        reason: Option<String>,
-        /// Show the plan, and change nothing
-        #[arg(long)]
-        dry_run: bool,
         #[command(flatten)]
-        consent: Consent,
+        step: Irreversible,
         #[command(flatten)]
         remote: Remote,
     },
@@ -86,16 +80,14 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<()> {
             let intent = format!("Remove region {name}, which owns nothing.");
             edit.run(Change::RemoveRegion(name), &intent).await
         }
-        Command::AcceptLoss { name, reason, dry_run, consent, remote } => {
-            let (mut admin, request) = (
-                remote.admin().await?,
-                AcceptLossRequest { region: name, reason: reason.unwrap_or_default(), kind: 0 },
-            );
+        Command::AcceptLoss { name, step, remote } => {
+            let (mut admin, request) =
+                (remote.admin().await?, AcceptLossRequest { region: name, reason: step.reason(), kind: 0 });
             let plan = remote.answer(admin.accept_loss(request.clone()).await)?;
-            if dry_run {
-                return remote.show(&plan, |plan| loss_in_words(plan) + "\nThis was a dry run; nothing was changed.");
+            if step.dry_run {
+                return remote.show(&plan, |plan| Irreversible::only_planned(&loss_in_words(plan)));
             }
-            consent.ask(&loss_in_words(&plan), "Accept this loss?")?;
+            step.consent.ask(&loss_in_words(&plan), "Accept this loss?")?;
             let accepted = remote.answer(admin.accept_loss(AcceptLossRequest { kind: plan.kind, ..request }).await)?;
             remote.show(&accepted, |_| "Accepted. Run `homeward verify` and `homeward reconcile report`.".to_owned())
         }

@@ -3,7 +3,10 @@
 use homeward_placement::Slot;
 use homeward_proto::admin::{GetStatusRequest, GetStatusResponse, LocateRequest, Protection};
 
-use crate::{output::table, remote::Remote};
+use crate::{
+    output::{printable, table},
+    remote::Remote,
+};
 
 #[derive(clap::Args)]
 pub(crate) struct StatusArgs {
@@ -62,8 +65,9 @@ fn status_in_words(status: &GetStatusResponse) -> String {
         0.0 => String::new(),
         percent => format!(" {percent:.1}% of keys are unavailable."),
     };
+    let warnings: String = status.warnings.iter().map(|warning| format!("\nWARNING: {}", printable(warning))).collect();
     format!(
-        "{headline}{outage}\n\n{}",
+        "{headline}{outage}{warnings}\n\n{}",
         table(&["REGION", "WEIGHT", "SLOTS", "KEYS", "STANDBYS", "NODE", "HEALTH"], rows)
     )
 }

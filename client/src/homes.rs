@@ -3,7 +3,10 @@
 use std::{
     collections::BTreeMap,
     mem,
-    sync::{Arc, atomic::AtomicUsize},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::Duration,
 };
 
@@ -20,6 +23,7 @@ use crate::{
     ClusterSettings, NodeView, Tally, Witness, by_region,
     link::Link,
     metrics::{self, Metrics},
+    overlap::OverlapWatch,
 };
 
 const LEAST_REPLAY_RATE: f64 = 20.0;
@@ -36,6 +40,7 @@ struct Shared {
     known: RwLock<Known>,
     witness: Witness,
     tally: Tally,
+    slots_with_two_homes: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -65,6 +70,11 @@ impl RegionView {
         self.nodes.iter().any(|node| node.health.is_ok() && !node.is_spare)
     }
 
+    /// Seconds by which the clock of one of its nodes is ahead of this server's, for the node that differs most.
+    pub fn clock_offset(&self) -> Option<f64> {
+        self.nodes.iter().filter_map(|node| node.clock_offset).max_by(|a, b| a.abs().total_cmp(&b.abs()))
+    }
+
     /// To the nearest healthy node; `None` if there is none.
     pub fn round_trip(&self) -> Option<Duration> {
         self.nodes.iter().filter_map(|node| node.health.as_ref().ok().copied()).min()
@@ -82,9 +92,11 @@ impl Homes {
             known: RwLock::default(),
             witness: Witness::default(),
             tally: Tally::new(),
+            slots_with_two_homes: 0.into(),
         }));
         homes.relink(&mut homes.0.known.write());
         metrics::observe(&homes);
+        homes.0.stage.drive(OverlapWatch::new(homes.clone()));
         homes
     }
 
@@ -135,6 +147,21 @@ impl Homes {
             slots_owned: known.ownership.slots_of(&region.name),
         };
         known.regions.values().map(view).collect()
+    }
+
+    pub fn slots_with_two_homes(&self) -> usize {
+        self.0.slots_with_two_homes.load(Ordering::Relaxed)
+    }
+
+    /// Returns the last count.
+    pub(crate) fn set_slots_with_two_homes(&self, count: usize) -> usize {
+        self.0.slots_with_two_homes.swap(count, Ordering::Relaxed)
+    }
+
+    /// What each region that can be used says that it serves.
+    pub(crate) fn served_slots(&self) -> Vec<Arc<[Slot]>> {
+        let known = self.0.known.read();
+        known.regions.values().filter_map(|region| region.links.iter().find_map(|link| link.served_slots())).collect()
     }
 
     /// Messages a second for a replay that sets no rate: a tenth of the cluster's commands, or the least rate if that
@@ -198,14 +225,14 @@ impl Homes {
     }
 
     /// Learns from a node's answer to a probe, or says why the node must not be used.
-    pub(crate) fn hear_from(&self, region: &Arc<str>, node: Description) -> Result<(), String> {
+    pub(crate) fn hear_from(&self, region: &Arc<str>, node: &Description) -> Result<(), String> {
         if let (true, Some(topology)) = (node.active, &node.topology) {
             self.adopt(topology);
         }
-        check_member(region, &node, self.topology().as_deref())?;
-        if let Some(ownership) = node.ownership {
+        check_member(region, node, self.topology().as_deref())?;
+        if let Some(ownership) = &node.ownership {
             let mut known = self.0.known.write();
-            for (slot, epoch) in ownership.epochs {
+            for (&slot, &epoch) in &ownership.epochs {
                 if let Some(slot) = Slot::new(slot) {
                     known.ownership.learn(slot, epoch, region);
                 }

@@ -6,6 +6,7 @@ mod connection;
 mod homes;
 mod link;
 mod metrics;
+mod overlap;
 mod routing;
 mod settings;
 mod tally;

@@ -1,12 +1,16 @@
 //! Keeps a connection to one node, and knows whether the node can serve.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
+use homeward_placement::Slot;
 use homeward_proto::{
     admin::Protection,
     peer::{Describe, Testimony, Traffic},
 };
-use homeward_runtime::until_next_tick;
+use homeward_runtime::{PeerRole, clock_offset, until_next_tick};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -33,15 +37,21 @@ struct Healthy {
     traffic: Traffic,
     is_spare: bool,
     protection: Option<Protection>,
+    warnings: Vec<String>,
+    clock_offset: Option<f64>,
+    served_slots: Arc<[Slot]>,
 }
 
 pub struct NodeView {
     pub address: String,
     /// The last probe's round trip, or why the node is not used.
     pub health: Result<Duration, String>,
-    /// These two are known only of a node that is used.
+    /// The rest is known only of a node that is used.
     pub is_spare: bool,
     pub protection: Option<Protection>,
+    pub warnings: Vec<String>,
+    /// Seconds by which its clock is ahead.
+    pub clock_offset: Option<f64>,
 }
 
 impl Link {
@@ -64,7 +74,13 @@ impl Link {
             health: health.as_ref().map(|healthy| healthy.round_trip).map_err(Clone::clone),
             is_spare: health.as_ref().is_ok_and(|healthy| healthy.is_spare),
             protection: health.as_ref().ok().and_then(|healthy| healthy.protection),
+            warnings: health.as_ref().map(|healthy| healthy.warnings.clone()).unwrap_or_default(),
+            clock_offset: health.as_ref().ok().and_then(|healthy| healthy.clock_offset),
         }
+    }
+
+    pub(crate) fn served_slots(&self) -> Option<Arc<[Slot]>> {
+        self.health.lock().as_ref().ok().map(|healthy| healthy.served_slots.clone())
     }
 
     pub(crate) fn is_spare(&self) -> bool {
@@ -86,42 +102,52 @@ impl Link {
     }
 
     async fn probe_until_silent(&self, connection: &Arc<Connection>, homes: &Homes) -> String {
-        let mut known_ownership_stamp = None;
+        let (mut known_ownership_stamp, mut served_slots) = (None, Arc::<[Slot]>::default());
+        let own_region = if homes.security().role() == PeerRole::Node { &*homes.settings().region } else { "" };
         // While a node stays usable, it checks its own database's history.
         let mut passed: Option<Testimony> = None;
         loop {
             let known_topology_version = homes.topology().map_or(0, |topology| topology.version);
             let testimony = homes.witness().testimony(&self.region);
             let has_passed = passed.is_some_and(|earlier| earlier.witness == testimony.witness);
-            let sent = Instant::now();
+            let (sent, sent_time) = (Instant::now(), SystemTime::now());
             let probe = Describe {
                 known_topology_version,
                 known_ownership_stamp,
                 known_cluster_id: homes.cluster_id().unwrap_or_default(),
                 testimony: (!has_passed).then(|| testimony.clone()),
                 calls: homes.tally().recent(),
+                region: own_region.to_owned(),
             };
-            let description = match connection.introduce(probe, sent + PROBE_TIMEOUT).await {
+            let node = match connection.introduce(probe, sent + PROBE_TIMEOUT).await {
                 Ok(description) => description,
                 Err(refusal) => return refusal.message,
             };
             let round_trip = sent.elapsed();
-            let stamp = description.ownership.as_ref().map(|ownership| ownership.stamp);
-            let traffic = description.traffic.unwrap_or_default();
-            let (mark, is_spare, protection) = (description.mark.clone(), description.spare, description.protection);
-            let verdict = homes.hear_from(&self.region, description);
+            let clock_offset = node.time.and_then(|time| Some(clock_offset(sent_time, time.try_into().ok()?)));
+            let verdict = homes.hear_from(&self.region, &node);
+            if let Some(of_own_region) = node.testimony.filter(|_| node.region == *self.region) {
+                homes.witness().keep_fetched(&self.address, of_own_region);
+            }
             passed = verdict.is_ok().then_some(testimony);
-            if let Some((given, mark)) = passed.as_ref().zip(mark) {
+            if let Some((given, mark)) = passed.as_ref().zip(node.mark) {
                 homes.witness().note(&self.region, given, mark);
             }
-            known_ownership_stamp = stamp.or(known_ownership_stamp).filter(|_| verdict.is_ok());
+            if let Some(ownership) = node.ownership {
+                known_ownership_stamp = Some(ownership.stamp);
+                served_slots = ownership.epochs.into_keys().filter_map(Slot::new).collect();
+            }
+            known_ownership_stamp = known_ownership_stamp.filter(|_| verdict.is_ok());
             let rest = if verdict.is_ok() { until_next_tick(PROBE_INTERVAL) } else { RETRY_INTERVAL };
             self.report(verdict.map(|()| Healthy {
                 connection: connection.clone(),
                 round_trip,
-                traffic,
-                is_spare,
-                protection,
+                traffic: node.traffic.unwrap_or_default(),
+                is_spare: node.spare,
+                protection: node.protection,
+                warnings: node.warnings,
+                clock_offset,
+                served_slots: served_slots.clone(),
             }));
             tokio::select! {
                 () = sleep(rest) => {}

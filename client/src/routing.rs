@@ -143,7 +143,8 @@ impl Homes {
                 Refusal::new(Reason::Overloaded, format!("too many calls are waiting for region {name}"))
             })?;
             let (cluster_id, actor) = (self.cluster_id().unwrap_or_default(), actor.to_owned());
-            let request = ExchangeRequest { cluster_id, actor, call: Some(call), ..ExchangeRequest::default() };
+            let sender = call.moves_slots().then(|| self.witness().as_sender().into());
+            let request = ExchangeRequest { cluster_id, actor, sender, call: Some(call), ..ExchangeRequest::default() };
             problem = match connection.send(request, Some(share.into()), deadline).await {
                 Ok(Reply::Refusal(refusal)) if refusal.reason() == Reason::HomeUnavailable => refusal.message,
                 Ok(reply) => return Ok(reply),

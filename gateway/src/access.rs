@@ -60,7 +60,7 @@ impl Bearer {
             let names: Vec<_> = roles.iter().map(Role::to_string).collect();
             return denied(format!("this call needs the role {}", names.join(" or ")));
         }
-        if tenant.is_some_and(|tenant| !identity.has_tenant(tenant)) {
+        if tenant.is_some_and(|tenant| !roles.iter().any(|&role| identity.has_role_for(role, tenant))) {
             let whom = if tenant == Some(Identity::EVERY_TENANT) { "every tenant" } else { "this `tenant_id`" };
             return denied(format!("the token is not for {whom}"));
         }

@@ -46,7 +46,9 @@ impl From<Refusal> for Reply {
 peer_calls! {
     Done(peer::Done) answers Activate(peer::Activate), ConfirmHome(peer::ConfirmHome), Join(peer::Join),
         CommitTopology(peer::CommitTopology), AnnounceTopology(peer::AnnounceTopology), BeginMove(peer::BeginMove),
-        AppendAudit(peer::AppendAudit), StoreLetter(peer::StoreLetter), StoreReplay(peer::StoreReplay);
+        AppendAudit(peer::AppendAudit), StoreLetter(peer::StoreLetter), StoreReplay(peer::StoreReplay),
+        ConfirmMark(peer::ConfirmMark), ReleaseReference(peer::ReleaseReference);
+    Merged(peer::Merged) answers YieldSlots(peer::YieldSlots), MergeRows(peer::MergeRows);
     ScannedAudit(peer::ScannedAudit) answers ScanAudit(peer::ScanAudit);
     Topology(peer::Topology) answers ReadTopology(peer::ReadTopology);
     SlotStates(peer::SlotStates) answers CompareSlots(peer::CompareSlots), Chunk(peer::Chunk);
@@ -115,7 +117,7 @@ impl Call {
         match self {
             // Free, so that an overload is not taken for a dead node, and cannot hold a slot between two homes.
             // A server has only a few of these in flight.
-            Self::Describe(_) | Self::CompareSlots(_) => 0,
+            Self::Describe(_) | Self::CompareSlots(_) | Self::ConfirmMark(_) => 0,
             _ => self.reply_weight().unwrap_or_else(|| 1 + (self.encoded_len() >> 14) as u32),
         }
     }
@@ -131,7 +133,7 @@ impl Call {
 
     /// Whether the call is a step of a move, which only nodes make.
     pub fn moves_slots(&self) -> bool {
-        matches!(self, Self::BeginMove(_) | Self::Chunk(_) | Self::CompareSlots(_))
+        matches!(self, Self::BeginMove(_) | Self::Chunk(_) | Self::CompareSlots(_) | Self::MergeRows(_))
     }
 
     /// Whether it is a command about an order. Those count as traffic, and answer `PROCESSING` when they are late.

@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use prost::Name;
-use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, SerializeOptions};
-use serde::{Deserializer, de::Error as _};
+use prost_reflect::{DescriptorPool, DynamicMessage, Kind, MessageDescriptor, SerializeOptions};
+use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::{Error, Value};
 
 use crate::PUBLIC_DESCRIPTORS;
@@ -19,16 +19,73 @@ pub fn to_value<T: Name>(message: &T) -> Result<Value, Error> {
     message.serialize_with_options(serde_json::value::Serializer, &options)
 }
 
-/// Accepts both of protobuf's spellings of a field name.
+/// Accepts both of protobuf's spellings of a field name. Unlike protobuf, it refuses `null` for a number.
 pub fn from_str<T: Name + Default>(text: &str) -> Result<T, Error> {
-    let mut json = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
-    read(&mut json).and_then(|message| json.end().map(|()| message))
+    let text = text.trim_start_matches('\u{feff}');
+    // From the text, so that an error has its line.
+    let message = transcode(&mut serde_json::Deserializer::from_str(text))?;
+    refuse_null_numbers(&serde_json::from_str(text)?, &descriptor::<T>()?, "").map(|()| message)
 }
 
 pub fn read<'a, T: Name + Default>(json: impl Deserializer<'a, Error = Error>) -> Result<T, Error> {
+    let json = Value::deserialize(json)?;
+    let message = transcode(&json)?;
+    refuse_null_numbers(&json, &descriptor::<T>()?, "").map(|()| message)
+}
+
+fn transcode<'a, T: Name + Default>(json: impl Deserializer<'a, Error = Error>) -> Result<T, Error> {
     DynamicMessage::deserialize(descriptor::<T>()?, json)?.transcode_to().map_err(Error::custom)
+}
+
+/// Exports write `null` for an empty cell, and protobuf would read that as a price of zero.
+fn refuse_null_numbers(json: &Value, message: &MessageDescriptor, path: &str) -> Result<(), Error> {
+    for (name, value) in json.as_object().into_iter().flatten() {
+        let Some(field) = message.get_field_by_name(name).or_else(|| message.get_field_by_json_name(name)) else {
+            continue;
+        };
+        let path = format!("{path}{}", field.name());
+        match (field.kind(), value) {
+            (Kind::Message(inner), Value::Array(items)) => {
+                for (index, item) in items.iter().enumerate() {
+                    refuse_null_numbers(item, &inner, &format!("{path}[{index}]."))?;
+                }
+            }
+            (Kind::Message(inner), _) if !field.is_map() => refuse_null_numbers(value, &inner, &format!("{path}."))?,
+            (Kind::Message(_) | Kind::String | Kind::Bytes | Kind::Bool | Kind::Enum(_), _) => {}
+            // Where a number is optional, `null` leaves it unset.
+            (_, Value::Null) if !field.supports_presence() && !field.is_list() => {
+                return Err(Error::custom(format_args!("{path} must be a number, not null")));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 fn descriptor<T: Name>() -> Result<MessageDescriptor, Error> {
     POOL.get_message_by_name(&T::full_name()).ok_or_else(|| Error::custom("not a public message"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::v1::CreateOrderRequest;
+
+    #[test]
+    fn null_is_never_read_as_zero_and_still_stands_for_absent_text() {
+        for (name, field) in
+            [("unit_price_minor", "unit_price_minor"), ("unitPriceMinor", "unit_price_minor"), ("quantity", "quantity")]
+        {
+            let text = format!(r#"{{"items": [{{"sku": "tea"}}, {{"{name}": null}}]}}"#);
+            let value: Value = serde_json::from_str(&text).unwrap();
+            for error in
+                [from_str::<CreateOrderRequest>(&text).unwrap_err(), read::<CreateOrderRequest>(&value).unwrap_err()]
+            {
+                assert_eq!(error.to_string(), format!("items[1].{field} must be a number, not null"));
+            }
+        }
+        let absent = r#"{"client_reference": null, "payment": null, "metadata": null, "items": null}"#;
+        assert_eq!(from_str::<CreateOrderRequest>(absent).unwrap(), CreateOrderRequest::default());
+        assert!(from_str::<CreateOrderRequest>("{} {}").is_err());
+    }
 }

@@ -1,7 +1,7 @@
 //! Enum values as people, labels and tables name them: `ORDER_STATUS_CONFIRMED` is `CONFIRMED`.
 
 use crate::{
-    admin::{DifferenceKind, ErrorClass, LetterState, LossKind, ReplayResult, ReplayState, Seen},
+    admin::{ConflictKind, DifferenceKind, ErrorClass, LetterState, LossKind, ReplayResult, ReplayState, Seen},
     peer::{Phase, Reason},
     v1::{KeyState, OrderStatus, PaymentState},
 };
@@ -26,7 +26,7 @@ macro_rules! name_values_of {
     )*};
 }
 
-name_values_of!(Reason, KeyState, OrderStatus, PaymentState, Phase, LossKind);
+name_values_of!(Reason, KeyState, OrderStatus, PaymentState, Phase, LossKind, ConflictKind);
 name_values_of!(Seen, DifferenceKind, ErrorClass, LetterState, ReplayState, ReplayResult);
 
 #[cfg(test)]

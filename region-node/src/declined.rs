@@ -37,6 +37,7 @@ impl From<StoreError> for Declined {
         Self::Refused(match error {
             StoreError::Unavailable(_) => Refusal::new(Reason::HomeUnavailable, error.to_string()),
             StoreError::Busy => Refusal::new(Reason::Overloaded, error.to_string()),
+            StoreError::Unstorable => Refusal::new(Reason::InvalidRequest, error.to_string()),
             StoreError::Contended => {
                 Refusal::new(Reason::Processing, "another transaction is holding what this call needs")
             }

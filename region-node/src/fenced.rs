@@ -30,7 +30,7 @@ impl<'a> SlotWait<'a> {
         Self { database, slot, give_up: Instant::now() + WAIT_FOR_SLOT }
     }
 
-    /// A transaction that may write the slot, for dead letters and replays.
+    /// A transaction that may write the slot, for dead letters, replays and what else operators do.
     pub(crate) async fn begin(&self) -> Result<Connection, Declined> {
         loop {
             let mut connection = self.database.letter_connection().await?;

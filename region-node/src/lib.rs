@@ -11,6 +11,7 @@ mod declined;
 mod domain;
 mod fenced;
 mod ids;
+mod inspection;
 mod intake;
 mod letters;
 mod membership;
@@ -33,10 +34,9 @@ use std::sync::Arc;
 use homeward_client::Homes;
 use homeward_runtime::{Lifecycle, Listener, PeerRole, Port};
 
-pub use crate::settings::Settings;
 use crate::{
     commands::Commands,
-    membership::{Membership, Monitor},
+    membership::{Membership, Monitor, SelfCheck},
     messaging::Messaging,
     moves::Moves,
     orders::{Orders, Sweeper},
@@ -44,12 +44,16 @@ use crate::{
     recent_calls::CallLog,
     store::Database,
 };
+pub use crate::{
+    inspection::{Finding, Severity, examine_database, verify_backup},
+    settings::Settings,
+};
 
 /// Serves until SIGINT or SIGTERM. It starts even while Postgres is down, and says so to whoever asks.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let mut lifecycle = Lifecycle::start(settings.process, PeerRole::Node, &settings.cluster.region).await?;
     let security = lifecycle.security();
-    let [background, drivers, peers, public] = [(); 4].map(|()| lifecycle.stage());
+    let [last, background, drivers, peers, public] = [(); 5].map(|()| lifecycle.stage());
 
     let database = Database::new(&settings.database)?;
     let homes = Homes::start(settings.cluster, security.clone(), background.clone());
@@ -66,6 +70,12 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     )?;
     let messaging = Messaging::start(settings.messages, database.clone(), homes.clone(), membership.clone(), &public)?;
     background.drive(Monitor(membership.clone()));
+    background.drive(SelfCheck::new(membership.clone()));
+    let (all_else_has_stopped, leaving) = (last.child_token(), membership.clone());
+    last.spawn(async move {
+        all_else_has_stopped.cancelled().await;
+        leaving.end_life().await;
+    });
     background.drive(Sweeper::new(database.clone(), membership.clone(), settings.key_retention));
     metrics::start(database.clone(), membership.clone());
 

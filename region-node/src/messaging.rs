@@ -37,8 +37,8 @@ impl Messaging {
         let messaging =
             Arc::new(Self { database, homes, membership, transports: Transports::new(&settings)?, settings });
         Intake::start(messaging.clone(), stage)?;
-        stage.drive(Relay::new(messaging.clone(), stage.clone()));
-        stage.drive(Replayer::new(messaging.clone()));
+        stage.drive(messaging.membership.unless_a_copy(Relay::new(messaging.clone(), stage.clone())));
+        stage.drive(messaging.membership.unless_a_copy(Replayer::new(messaging.clone())));
         stage.drive(Janitor::new(messaging.clone()));
         Ok(messaging)
     }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use homeward_proto::admin::{Backlog, ErrorClass, ReplayState};
-use homeward_runtime::telemetry::{counter, meter, seconds_histogram};
+use homeward_runtime::telemetry::{counter, meter, observe_gauge, seconds_histogram};
 use opentelemetry::{
     KeyValue,
     metrics::{Counter, Gauge, Histogram},
@@ -133,14 +133,9 @@ fn observe_depth(
     description: &'static str,
     samples: fn(&Depths) -> Vec<(KeyValue, f64)>,
 ) {
-    meter()
-        .f64_observable_gauge(name)
-        .with_unit(unit)
-        .with_description(description)
-        .with_callback(move |gauge| {
-            samples(&DEPTHS.lock()).into_iter().for_each(|(label, value)| gauge.observe(value, &[label]))
-        })
-        .build();
+    observe_gauge((name, unit), description, move |gauge| {
+        samples(&DEPTHS.lock()).into_iter().for_each(|(label, value)| gauge.observe(value, &[label]))
+    });
 }
 
 /// Call once telemetry has started.
@@ -176,20 +171,35 @@ pub(crate) fn start(database: Database, membership: Arc<Membership>) {
             }
         })
         .build();
-    // These are absent while the database is down.
-    let observe = |name: &'static str, description: &'static str, value: fn(&Membership) -> Option<usize>| {
+    let observe = |name, description, value: fn(&Membership) -> Option<f64>| {
         let membership = membership.clone();
-        meter()
-            .u64_observable_gauge(name)
-            .with_description(description)
-            .with_callback(move |gauge| {
-                value(&membership).into_iter().for_each(|value| gauge.observe(value as u64, &[]))
-            })
-            .build();
+        observe_gauge(name, description, move |gauge| {
+            value(&membership).into_iter().for_each(|value| gauge.observe(value, &[]))
+        });
     };
-    observe("homeward.slots_owned", "Slots whose home is this node's region", Membership::slots_owned);
-    observe("homeward.slots_to_move", "Those of them that are wanted elsewhere", Membership::unwanted_slots);
-    observe("homeward.moves_paused", "1 while an operator has paused all moves", |membership| {
-        membership.topology().map(|topology| topology.moves_paused.into())
+    observe(("homeward.went_back", ""), "1 while the database lacks commits, or may", |node| {
+        Some(node.went_back().into())
+    });
+    // These are absent while the database is down.
+    observe(("homeward.slots_owned", ""), "Slots whose home is this node's region", |node| {
+        node.slots_owned().map(|slots| slots as f64)
+    });
+    observe(("homeward.slots_to_move", ""), "Those of them that are wanted elsewhere", |node| {
+        node.unwanted_slots().map(|slots| slots as f64)
+    });
+    observe(("homeward.moves_paused", ""), "1 while an operator has paused all moves", |node| {
+        node.topology().map(|topology| topology.moves_paused.into())
+    });
+    observe(("homeward.commits_synchronous", ""), "1 while commits wait for a standby", |node| {
+        node.of_server(|server| server.protection.synchronous.into())
+    });
+    observe(("homeward.standbys", ""), "Standbys that are connected", |node| {
+        node.of_server(|server| server.protection.standbys.into())
+    });
+    observe(("homeward.database_fsync", ""), "1 while the database has fsync on", |node| {
+        node.of_server(|server| server.setup.fsync.into())
+    });
+    observe(("homeward.database_clock_offset", "s"), "How far the database's clock is ahead of this node's", |node| {
+        node.of_server(|server| server.clock_offset)
     });
 }

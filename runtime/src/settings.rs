@@ -44,6 +44,9 @@ pub(crate) struct SecuritySettings {
     /// The `aud` that a token must have
     #[arg(long, value_name = "AUDIENCE")]
     pub(crate) token_audience: Option<String>,
+    /// A TOML file of more issuers, each with the paths of its claims and with grants by subject or group
+    #[arg(long, value_name = "FILE")]
+    pub(crate) token_issuers: Option<PathBuf>,
 
     /// Listen off loopback without TLS or without tokens. Anyone who can connect can then do anything
     #[arg(long)]
@@ -65,9 +68,9 @@ pub(crate) struct TelemetrySettings {
     /// A collector that takes traces and metrics by OTLP over gRPC, such as http://127.0.0.1:4317
     #[arg(long, value_name = "URL", value_parser = parse_collector)]
     pub(crate) otlp_endpoint: Option<String>,
-    /// The share of calls to trace, when the caller has not decided
-    #[arg(long, value_name = "0..1", default_value = "0.01", value_parser = parse_share)]
-    pub(crate) trace_ratio: f64,
+    /// The share of calls to trace, when the caller has not decided [default: 0.01]
+    #[arg(long, value_name = "0..1", value_parser = parse_share)]
+    pub(crate) trace_ratio: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]

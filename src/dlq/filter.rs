@@ -1,9 +1,11 @@
 //! The flags that choose dead letters. None takes a value that means "any", so an unset variable widens nothing.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use clap::builder::NonEmptyStringValueParser;
 use homeward_proto::admin::{ErrorClass, LetterFilter, LetterState};
+
+use crate::input::parse_time;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filter")]
@@ -14,10 +16,10 @@ pub(crate) struct Filter {
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     tenant: Option<String>,
     /// First seen since this time, such as 2026-01-31T09:00:00Z, or this long ago, such as 2h
-    #[arg(long, value_name = "TIME", value_parser = parse_past)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     since: Option<SystemTime>,
     /// First seen before this time, or this long ago
-    #[arg(long, value_name = "TIME", value_parser = parse_past)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     until: Option<SystemTime>,
     /// Such as "created" or "cancel_order"
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
@@ -58,12 +60,6 @@ impl From<Filter> for LetterFilter {
             replay_id: filter.replay.unwrap_or_default(),
         }
     }
-}
-
-fn parse_past(text: &str) -> Result<SystemTime, &'static str> {
-    let ago = |length| SystemTime::now().checked_sub(length).unwrap_or(UNIX_EPOCH).max(UNIX_EPOCH);
-    let time = humantime::parse_rfc3339_weak(text).ok().or_else(|| humantime::parse_duration(text).ok().map(ago));
-    time.ok_or("must be a time in UTC, such as 2026-01-31T09:00:00Z, or a duration, such as 2h")
 }
 
 fn parse_class(text: &str) -> Result<ErrorClass, &'static str> {

@@ -20,13 +20,14 @@ use super::{
 const PATIENCE: Duration = Duration::from_secs(75);
 
 pub(super) async fn run(
-    cluster: &ClusterFile,
+    read_cluster: impl Fn() -> anyhow::Result<ClusterFile>,
     options: LoadOptions,
     stop: &CancellationToken,
     path: PathBuf,
 ) -> anyhow::Result<Report> {
     // First, so that a bad path does not cost a whole run.
     let mut page = File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
+    let cluster = &read_cluster()?;
     let (seed, duration) = (options.seed, options.duration.unwrap_or_default());
     let chaos = Chaos::prepare(cluster).await?;
     let (plan, progress) = (chaos.plan(seed, duration).await?, Progress::new(duration));
@@ -43,7 +44,8 @@ pub(super) async fn run(
 
     progress.say("healing");
     let unfinished = chaos.heal(PATIENCE).await;
-    let verdict = judge(cluster, &record, &progress).await?.with_unfinished(unfinished);
+    // Read again, because a promotion gives a region another database.
+    let verdict = judge(&read_cluster()?, &record, &progress).await?.with_unfinished(unfinished);
     page.write_all(html_report(seed, &record, &faults, &verdict).as_bytes())?;
     // After a violation the servers stay as they are, to be looked into.
     if verdict.passed() {

@@ -92,7 +92,15 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let cluster = args.cluster_file()?;
     let (options, stop) = (args.load_options(&cluster), stop_on_interrupt());
     let report = match args.chaos {
-        true => chaos::run(&cluster, options, &stop, args.report.unwrap_or(args.dir.join("chaos.html"))).await?,
+        true => {
+            chaos::run(
+                || args.cluster_file(),
+                options,
+                &stop,
+                args.report.clone().unwrap_or(args.dir.join("chaos.html")),
+            )
+            .await?
+        }
         false => {
             let progress = Progress::new(args.duration.into());
             let record = progress.follow(Load::start(&cluster, options.clone(), &stop).await?).await;

@@ -1,12 +1,13 @@
 //! `homeward reconcile report`.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use anyhow::ensure;
 use homeward_proto::admin::{ComparePaymentsRequest, ComparePaymentsResponse, Difference};
 use indicatif::ProgressBar;
 
 use crate::{
+    input::parse_time,
     order::money,
     output::{print, table},
     remote::Remote,
@@ -14,9 +15,9 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// How far back to look
-    #[arg(long, value_name = "DURATION", default_value = "24h")]
-    since: humantime::Duration,
+    /// Look back to this time, such as 2026-01-31T09:00:00Z, or this far, such as 2h
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = parse_time)]
+    since: SystemTime,
     /// Print the differences as CSV
     #[arg(long, conflicts_with = "json")]
     csv: bool,
@@ -25,7 +26,7 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(Args { since, csv, remote }: Args) -> anyhow::Result<()> {
-    let since = Some(SystemTime::now().checked_sub(*since).unwrap_or(UNIX_EPOCH).max(UNIX_EPOCH).into());
+    let since = Some(since.into());
     let (mut admin, mut report, progress) =
         (remote.admin().await?, ComparePaymentsResponse::default(), ProgressBar::new_spinner());
     loop {

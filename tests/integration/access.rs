@@ -12,11 +12,10 @@ use homeward_testbed::{
     cluster::Member,
     issuers::{Authority, Certified, TokenIssuer},
 };
-use prost_reflect::{DescriptorPool, DynamicMessage, MethodDescriptor};
+use prost_reflect::{DescriptorPool, MethodDescriptor};
 use serde_json::{Value, json};
 use tonic::{
     Code, Request, Status,
-    client::Grpc,
     transport::{Certificate, ClientTlsConfig, Endpoint, Identity},
 };
 use tonic_reflection::pb::v1::{
@@ -24,12 +23,14 @@ use tonic_reflection::pb::v1::{
     server_reflection_request::MessageRequest, server_reflection_response::MessageResponse,
 };
 
-use crate::harness::{TENANT, TestCluster, channel, order_request, refusal};
+use crate::harness::{TENANT, TestCluster, call_by_name, channel, order_request, refusal};
 
 const ROLES: [&str; 4] = ["caller", "viewer", "operator", "approver"];
 const STAFF: &[&str] = &["viewer", "operator", "approver"];
-const SPANNING_TENANTS: [&str; 14] = [
+const SPANNING_TENANTS: [&str; 16] = [
     "AcceptLoss",
+    "ReleaseReference",
+    "RepairSlots",
     "ListOpenCommands",
     "ComparePayments",
     "Reconcile",
@@ -86,6 +87,8 @@ fn table() -> Vec<(&'static str, &'static [&'static str], Value)> {
         ("GetReplay", STAFF, json!({"id": NO_SUCH_ORDER})),
         ("ListReplays", STAFF, json!({})),
         ("AcceptLoss", &["operator"], json!({"region": "us"})),
+        ("ReleaseReference", &["operator"], json!({"tenant_id": TENANT, "client_reference": "r", "dry_run": true})),
+        ("RepairSlots", &["operator"], json!({"dry_run": true})),
         ("GetStatus", STAFF, json!({})),
         ("GetOverview", STAFF, json!({})),
         ("GetRebalance", STAFF, json!({})),
@@ -98,16 +101,13 @@ fn table() -> Vec<(&'static str, &'static [&'static str], Value)> {
 
 /// The reason of the refusal, if there is one. Each call claims to be a peer's and an operator's, to no effect.
 async fn call(server: Authorized, rpc: &MethodDescriptor, request: &Value) -> Option<Reason> {
-    let mut request = Request::new(DynamicMessage::deserialize(rpc.input(), request).unwrap());
+    let mut request = Request::new(request.clone());
     for (name, value) in
         [("x-forwarded-by", "homeward-router"), ("homeward-peer", "homeward-node"), ("roles", "operator")]
     {
         request.metadata_mut().insert(name, value.parse().unwrap());
     }
-    let mut client = Grpc::new(server);
-    client.ready().await.unwrap();
-    let path = format!("/{}/{}", rpc.parent_service().full_name(), rpc.name()).parse().unwrap();
-    let answer = client.unary(request, path, tonic_prost::ProstCodec::<_, ()>::default()).await;
+    let answer = call_by_name(server, rpc.name(), request).await;
     answer.is_err().then(|| refusal(answer).reason())
 }
 

@@ -14,7 +14,9 @@ use tokio::{
     process::Command,
 };
 
-use crate::harness::{TestCluster, fresh_key, homeward, homeward_command, order_request, text, tool};
+use crate::harness::{
+    Broker, TestCluster, create_command, fresh_key, homeward, homeward_command, order_request, text, tool,
+};
 
 /// The command of each example, with the Python one's code generated as the manual says.
 fn examples(generated: &Path) -> [impl Fn() -> Command; 2] {
@@ -130,4 +132,21 @@ async fn a_file_of_orders_has_a_result_for_each_line_and_can_be_run_again() {
     let reasons: Vec<_> = results.iter().map(|result| result["error"]["reason"].as_str().unwrap_or("OK")).collect();
     assert_eq!(reasons, ["OK", "OK", "OK", "INVALID_REQUEST", "PARAMETER_MISMATCH", "INVALID_REQUEST", "OK"]);
     assert_eq!((is_whole, cluster.count("orders").await), (false, 204));
+}
+
+#[tokio::test]
+async fn an_empty_price_is_refused_from_a_file_and_from_a_queue() {
+    let (broker, file) = (Broker::fake().await, NamedTempFile::new().unwrap());
+    let cluster = broker.cluster().await;
+    let mut command = create_command("m-1", "k");
+    command["data"]["payment"].take();
+    command["data"]["items"][0]["unitPriceMinor"].take();
+    let cause = "items[0].unit_price_minor must be a number, not null";
+
+    fs::write(&file, command["data"].to_string()).unwrap();
+    assert!(cluster.refused(&format!("order create --file {}", file.path().display())).await.contains(cause));
+    broker.send("g", &[command]).await;
+    broker.wait_until_empty().await;
+    assert_eq!(cluster.count("orders").await, 0);
+    assert_eq!(cluster.letters("").await[0]["error"], cause);
 }

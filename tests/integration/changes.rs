@@ -7,7 +7,7 @@ use homeward_proto::{
 };
 use homeward_testbed::{
     cluster::Member::{self, Router},
-    simulator::{Fault, Step},
+    simulator::{Fault, Faults, Step},
 };
 use tonic::{Response, Status};
 
@@ -198,4 +198,36 @@ async fn a_refusal_after_a_doubtful_refund_is_not_final_until_an_operator_says_s
     });
     assert_eq!(refusal(answer).reason(), Reason::RefundFailed);
     assert_eq!(cluster.count("commands where position('pm_card_visa' in progress) > 0").await, 0);
+}
+
+#[tokio::test]
+async fn a_cancel_does_not_fail_while_an_earlier_refund_can_still_arrive() {
+    let cluster = TestCluster::paying(1, &["--payments-timeout=2s"]).await;
+    let id = paid_order(&cluster).await;
+    cluster.provider().plan(Step::Refund, Fault::StallBefore);
+    cluster.provider().faults().fail_refunds = true;
+    assert_eq!(refusal(cluster.cancel(Router("us"), &id, "k").await).reason(), Reason::OutcomeUnknown);
+    eventually("a later attempt has failed", async || cluster.charges_of(&id)[0].refunds.len() == 1).await;
+    assert_eq!(refusal(cluster.cancel(Router("us"), &id, "k").await).reason(), Reason::OutcomeUnknown);
+
+    cluster.provider().faults().fail_refunds = false;
+    cluster.release_provider().await;
+    let order = cancel_with_retries(&cluster, Router("us"), &id, "k").await.unwrap().order.unwrap();
+    assert_eq!((order.status(), order.payment_state()), (OrderStatus::Cancelled, PaymentState::Refunded));
+    assert_eq!(
+        cluster.charges_of(&id)[0].refunds.iter().map(|refund| &*refund.status).collect::<Vec<_>>(),
+        ["failed", "succeeded"]
+    );
+}
+
+#[tokio::test]
+async fn a_rate_limited_refund_leaves_no_doubt() {
+    let cluster = TestCluster::paying(1, &[]).await;
+    for is_refused in [true, false] {
+        let id = paid_order(&cluster).await;
+        *cluster.provider().faults() = Faults { refuse_refunds: is_refused, fail_refunds: true, ..Faults::default() };
+        cluster.provider().plan(Step::Refund, Fault::RateLimit);
+        assert_eq!(refusal(cluster.cancel(Router("us"), &id, "k").await).reason(), Reason::RefundFailed);
+        assert_eq!(cluster.order(&id).await.status(), OrderStatus::Confirmed);
+    }
 }

@@ -9,7 +9,7 @@ use homeward_testbed::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::harness::{TestCluster, homeward, json_output, retrying_load, text};
+use crate::harness::{TestCluster, assert_passes_audit, eventually, homeward, json_output, retrying_load, text};
 
 /// A violation needs a race to go one way, so a round may miss it.
 const MAX_ROUNDS: usize = 6;
@@ -121,4 +121,29 @@ async fn without_the_inbox_effects_are_found_repeated() {
     let options = LoadOptions { events: true, rate: 30.try_into().ok(), ..retrying_load() };
     assert_finds(&cluster, options, |_| vec![Upset::Fault(Fault::ConsumerLosesAnswers)], &[Check::RepeatedEffects])
         .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nodes_on_copies_and_promotions_during_moves_break_nothing() {
+    let cluster = cluster().await;
+    let step = |upset| Step { pause: Duration::from_millis(200), upset, length: Duration::from_secs(1) };
+    let faults = [Fault::NodeOnCopy("eu".into()), Fault::Promotion("us".into())].map(Upset::Fault).map(step);
+    let plan = [faults.into(), vec![step(Upset::Rebalance("eu".into(), 0.5))]];
+    supervised(&cluster, async {
+        let (chaos, stop) = (Chaos::prepare(&cluster.file()).await.unwrap(), CancellationToken::new());
+        // Slow enough to be under way throughout.
+        cluster.operate("rebalance --weight eu=0.9 --rate 50 --yes --no-wait").await;
+        let options = LoadOptions { payments: 0.3, events: true, rate: 50.try_into().ok(), ..retrying_load() };
+        let load = Load::start(&cluster.file(), options, &stop).await.unwrap();
+        assert_eq!(chaos.inflict(&plan, &stop).await.unwrap().len(), 3);
+        stop.cancel();
+        let record = load.into_record().await;
+        eventually("the pace is lifted", async || {
+            cluster.run("rebalance --weight eu=1 --rate 0 --replace --yes --no-wait").await.status.success()
+        })
+        .await;
+        assert_eq!(chaos.heal(Duration::from_secs(75)).await, [""; 0]);
+        assert_passes_audit(&cluster, &record).await;
+    })
+    .await;
 }

@@ -1,40 +1,19 @@
 //! The operator console: in a real browser, and as other sites and other roles meet it.
 
-use std::{
-    fs::{self, File},
-    process::Output,
-};
+use std::process::Output;
 
 use homeward_proto::v1::{CreateOrderRequest, KeyState};
 use homeward_testbed::{
-    cluster::{
-        Member::{Node, Router},
-        REGIONS, Tethered,
-    },
+    cluster::Member::{Node, Router},
     issuers::TokenIssuer,
     simulator::Fault,
 };
-use nix::sys::signal::Signal;
 use reqwest::{Client, StatusCode, redirect::Policy};
 
-use crate::harness::{
-    TestCluster, create_with_retries, eventually, fresh_key, homeward, homeward_command, order_request, tool,
-};
+use crate::harness::{TestCluster, create_with_retries, eventually, fresh_key, homeward, order_request, tool};
 
 /// As a key, a reference and a customer. It would run, if a page took it for markup.
 const HOSTILE: &str = r#""><img src=x onerror="document.title='ran'">&amp;"#;
-
-/// Returns the address that it printed too.
-async fn start_console(cluster: &TestCluster, flags: &[String]) -> (Tethered, String) {
-    let routers = REGIONS.map(|region| cluster.address(Router(region)).to_string()).join(",");
-    let address = cluster.layout().console_address().to_string();
-    let mut command = homeward_command(&["console", "--as=ann", "--listen", &address, "--endpoint", &routers]);
-    let output = cluster.dir().join("console.log");
-    let console = Tethered::spawn(command.args(flags).stdout(File::create(&output).unwrap()), Signal::SIGKILL).unwrap();
-    let printed = || fs::read_to_string(&output).unwrap();
-    eventually("the console listens", async || printed().ends_with('\n')).await;
-    (console, printed().split_whitespace().last().unwrap().to_owned())
-}
 
 /// The screenshots go to `target/tmp/console`.
 async fn browse(url: &str, journey: &str, facts: &[&str]) {
@@ -47,7 +26,7 @@ async fn browse(url: &str, journey: &str, facts: &[&str]) {
 #[tokio::test]
 async fn an_operator_does_every_job_in_a_browser_and_is_told_of_a_region_that_is_down() {
     let cluster = TestCluster::subscribed(&["--lease=1s"]).await;
-    let (_console, url) = start_console(&cluster, &[]).await;
+    let (_console, url) = cluster.start_console(&[]).await;
     browse(&url, "empty", &[]).await;
 
     let request = CreateOrderRequest {
@@ -85,7 +64,7 @@ async fn the_console_lends_nobody_a_right_and_obeys_no_other_site() {
     let cluster = TestCluster::secure().await;
     let keys = [("ca", cluster.keys().ca_file()), ("token-file", cluster.keys().token_files()["operator"].clone())];
     let (_console, printed) =
-        start_console(&cluster, &keys.map(|(flag, path)| format!("--{flag}={}", path.display()))).await;
+        cluster.start_console(&keys.map(|(flag, path)| format!("--{flag}={}", path.display()))).await;
     let (url, pass) = printed.split_once("/sign-in?pass=").map(|(url, pass)| (url.to_owned(), pass)).unwrap();
     let client = Client::builder().no_proxy().redirect(Policy::none()).build().unwrap();
     let get = |path: &str, cookie: &str| client.get(format!("{url}{path}")).header("cookie", cookie);

@@ -1,5 +1,7 @@
 //! What fails is kept, shown, and given up only on the record.
 
+use std::time::{Duration, SystemTime};
+
 use std::fs;
 
 use homeward_proto::v1::OrderStatus;
@@ -124,4 +126,16 @@ async fn a_repaired_event_keeps_its_identity_and_its_place() {
     cluster.assert_replay_becomes(&cluster.start_replay("--cause REPAIRED").await, "DONE").await;
     cluster.wait_for_effects(2).await;
     assert!(cluster.consumer().inbox().effects.iter().map(|effect| effect.version).eq([1, 2]));
+}
+
+#[tokio::test]
+async fn a_time_with_an_offset_discards_nothing_newer() {
+    let cluster = TestCluster::subscribed(&[]).await;
+    cluster.make_dead_letters(2).await;
+    let between = SystemTime::now();
+    cluster.make_dead_letters(3).await;
+    let east = humantime::format_rfc3339_millis(between + Duration::from_secs(7200)).to_string().replace('Z', "+02:00");
+    assert_eq!(cluster.operate(&format!("dlq discard --until {east} --reason old --yes")).await["discarded"], 2);
+    assert_eq!(cluster.letters(&format!("--since {east}")).await.len(), 3);
+    cluster.operate(&format!("reconcile report --since {}", &east[..10])).await;
 }

@@ -41,9 +41,7 @@ async fn assert_is_noticed(cluster: &TestCluster, lost_key: &str) {
 /// Until the other regions have stored two more of its beats than it had.
 async fn wait_until_witnessed(cluster: &TestCluster) {
     for region in ["us", "eu"] {
-        let beats = async || cluster.count_in(region, "lives, generate_series(1, beats)").await;
-        let before = beats().await;
-        eventually("time passes", async || beats().await > before + 3).await;
+        cluster.wait_for_beats(region, 4).await;
     }
 }
 
@@ -107,12 +105,13 @@ async fn other_regions_notice_it_although_every_server_has_restarted() {
 }
 
 #[tokio::test]
-async fn a_promoted_asynchronous_replica_is_noticed_however_little_it_lagged() {
+async fn a_promoted_replica_that_lagged_is_noticed_and_loss_can_follow_loss() {
     let cluster = TestCluster::new().await;
     let key = cluster.key_homed_in("us").await;
-    cluster.terminate(Postgres("us")).await.unwrap();
-    fs::write(cluster.dir().join("us/standby.signal"), "").unwrap();
-    cluster.start(Postgres("us")).await.unwrap();
+    back_up(&cluster).await;
+    create_with_retries(&cluster.orders(Router("ap")), order_request(&key)).await.unwrap();
+    fs::write(cluster.dir().join("backup/standby.signal"), "").unwrap();
+    restore(&cluster).await;
     // A passing problem is no ground to give a region up.
     let is_refused = async || cluster.refused("region accept-loss us --dry-run").await.contains("stop its nodes");
     eventually("the node's problem is the reason", is_refused).await;
@@ -169,8 +168,5 @@ async fn operators_work_without_slot_zeros_home_and_can_give_it_up() {
         create_with_retries(&cluster.orders(Node("us", 0)), order_request(&lost_key)).await.unwrap().order,
         again
     );
-    let is_refused = async || {
-        cluster.fetch(Node("us", 0), "/readyz").await.is_some_and(|(_, why)| why.contains("given up for lost"))
-    };
-    eventually("its node stands down", is_refused).await;
+    cluster.wait_until_unready(Node("us", 0), "given up for lost").await;
 }

@@ -62,9 +62,13 @@ async fn a_move_survives_a_cut_link_at_every_step() {
 }
 
 async fn break_every_step(fault: Fault) {
-    let cluster =
-        TestCluster::with(|options| options.wan_delay = matches!(fault, Fault::CutLinks).then_some(Duration::ZERO))
-            .await;
+    let cluster = match fault {
+        Fault::KillPostgres(_) => TestCluster::on_disk(|_| {}).await,
+        _ => {
+            TestCluster::with(|options| options.wan_delay = matches!(fault, Fault::CutLinks).then_some(Duration::ZERO))
+                .await
+        }
+    };
     let (slot, router) = (cluster.slot_in("us").await, cluster.orders(Member::Router("ap")));
     let mut keys = keys_in(slot);
     let mut place_order = || {

@@ -82,7 +82,7 @@ async fn an_attempt_that_crashes_before_its_commit_does_not_block_the_retry() {
 
 #[tokio::test]
 async fn kills_under_load_lose_no_order_double_none_and_heal_by_themselves() {
-    let (cluster, stop) = (TestCluster::new().await, CancellationToken::new());
+    let (cluster, stop) = (TestCluster::on_disk(|_| {}).await, CancellationToken::new());
     let options =
         LoadOptions { tenant: TENANT.into(), concurrency: 32.try_into().unwrap(), ..crate::harness::retrying_load() };
     let load = Load::start(&cluster.file(), options, &stop).await.unwrap();

@@ -12,7 +12,7 @@ use homeward_testbed::{
 };
 
 use crate::harness::{
-    TENANT, TestCluster, create_with_retries, eventually, fresh_key, order_request, paid_request, refusal,
+    TENANT, TestCluster, create_with_retries, eventually, fresh_key, order_request, paid_request, refusal, text,
 };
 
 fn named(reference: &str, request: CreateOrderRequest) -> CreateOrderRequest {
@@ -101,4 +101,31 @@ async fn an_order_waits_for_its_references_home_and_the_claim_moves_with_its_slo
     let order = cluster.assert_settles(&keys[0], KeyState::Succeeded).await;
     cluster.operate(&format!("rebalance pin {} ap --yes", Slot::of_key(TENANT, &reference))).await;
     assert_eq!(refusal(create_with_retries(&router, request(&keys[1])).await).details["order_id"], order.id);
+}
+
+#[tokio::test]
+async fn the_reference_of_a_lost_order_is_a_duplicate_until_an_operator_releases_it() {
+    let cluster = TestCluster::paying(1, &[]).await;
+    let router = cluster.orders(Router("ap"));
+    let (reference, keys) = (cluster.key_homed_in("eu").await, cluster.keys_homed_in("ap", 3).await);
+    let request = |key: &str| named(&reference, paid_request(key, "pm_card_visa"));
+    let lost =
+        create_with_retries(&router, request(&cluster.key_homed_in("us").await)).await.unwrap().order.unwrap().id;
+    cluster.stop_site("us").await.unwrap();
+    cluster.operate("region accept-loss us --reason fire --yes").await;
+
+    let duplicate = refusal(create_with_retries(&router, request(&keys[0])).await);
+    assert_eq!((duplicate.reason(), &duplicate.details["order_id"]), (Reason::DuplicateReference, &lost));
+    let release = format!("reference release --tenant {TENANT} --reference {reference}");
+    assert_eq!(cluster.operate(&format!("{release} --dry-run")).await["order_id"], lost);
+    assert_eq!(refusal(create_with_retries(&router, request(&keys[1])).await).reason(), Reason::DuplicateReference);
+    assert_eq!(cluster.provider().ledger().intents().len(), 1);
+
+    cluster.operate(&format!("{release} --reason refunded --as ann --yes")).await;
+    let heir = create_with_retries(&router, request(&keys[2])).await.unwrap().order.unwrap().id;
+    assert!(cluster.refused(&format!("{release} --reason again --yes")).await.contains("is not lost"));
+    assert_eq!(holder_of(&cluster, &reference).await.unwrap(), heir);
+    let entry = cluster.operate("audit --actor ann").await["entries"][0].take();
+    let recorded = ["action", "tenant_id", "detail", "result"].map(|name| text(&entry[name]));
+    assert_eq!(recorded, ["reference.release", TENANT, &reference, "OK"]);
 }

@@ -28,7 +28,7 @@ async fn a_rolling_restart_of_every_server_fails_no_order() {
 
 #[tokio::test]
 async fn a_server_is_unready_without_its_database_or_while_it_drains_and_live_throughout() {
-    let cluster = TestCluster::new().await;
+    let cluster = TestCluster::on_disk(|_| {}).await;
     let (node, router) = (Member::Node("us", 0), Member::Router("us"));
     let says = async |server, status, words| {
         let is_so = async || {

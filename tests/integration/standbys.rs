@@ -17,7 +17,7 @@ use crate::harness::{
 };
 
 async fn cluster() -> TestCluster {
-    TestCluster::with(|options| {
+    TestCluster::on_disk(|options| {
         options.standbys = true;
         options.node_flags = ["--lease=1s", "--delivery-timeout=2s"].map(String::from).into();
     })

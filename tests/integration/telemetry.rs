@@ -22,6 +22,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tonic::{
     Request, Response, Result,
+    codec::CompressionEncoding,
     transport::{Server, server::TcpIncoming},
 };
 
@@ -87,14 +88,52 @@ impl Collector {
     }
 }
 
+impl Collector {
+    fn serve_on(listener: TcpListener) -> Self {
+        let collector = Self::default();
+        let server = Server::builder()
+            .add_service(
+                traces::TraceServiceServer::new(collector.clone()).accept_compressed(CompressionEncoding::Gzip),
+            )
+            .add_service(
+                metrics::MetricsServiceServer::new(collector.clone()).accept_compressed(CompressionEncoding::Gzip),
+            );
+        tokio::spawn(server.serve_with_incoming(TcpIncoming::from(listener)));
+        collector
+    }
+}
+
+#[tokio::test]
+async fn the_standard_variables_steer_the_export() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let variables = [
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", &*format!("http://{}", listener.local_addr().unwrap())),
+        ("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip"),
+        ("OTEL_SERVICE_NAME", "orders"),
+        ("OTEL_RESOURCE_ATTRIBUTES", "deployment.environment=staging,cloud.region=west-1"),
+        ("OTEL_METRIC_EXPORT_INTERVAL", "200"),
+        ("OTEL_BSP_SCHEDULE_DELAY", "100"),
+        ("OTEL_TRACES_SAMPLER", "parentbased_always_on"),
+        ("OTEL_EXPORTER_OTLP_TIMEOUT", "soon"),
+    ]
+    .map(|(name, value)| (name.to_owned(), value.to_owned()));
+    let collector = Collector::serve_on(listener);
+    let cluster = TestCluster::with(|options| options.node_environment = variables.into()).await;
+
+    create(&cluster.orders(Member::Node("us", 0)), "k").await.unwrap();
+    let traces = || format!("{:?}", collector.traces.lock().unwrap());
+    eventually("a call that no caller traced is traced", async || traces().contains("CreateOrder")).await;
+    for (value, is_there) in [("\"orders\"", true), ("staging", true), ("west-1", true), ("homeward-node", false)] {
+        assert_eq!(traces().contains(value), is_there, "{value}");
+    }
+    eventually("the metrics arrive", async || collector.metric_names.lock().unwrap().contains("homeward.calls")).await;
+    assert!(cluster.server_logs().contains("OTEL_EXPORTER_OTLP_TIMEOUT is ignored"));
+}
+
 #[tokio::test]
 async fn a_collector_gets_one_connected_trace_of_a_forwarded_call_and_the_metrics() {
-    let (listener, collector) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Collector::default());
-    let flags = sending_to(&listener);
-    let server = Server::builder()
-        .add_service(traces::TraceServiceServer::new(collector.clone()))
-        .add_service(metrics::MetricsServiceServer::new(collector.clone()));
-    tokio::spawn(server.serve_with_incoming(TcpIncoming::from(listener)));
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (flags, collector) = (sending_to(&listener), Collector::serve_on(listener));
     let cluster =
         TestCluster::with(|options| (options.node_flags, options.router_flags) = (flags.clone(), flags)).await;
 
@@ -254,6 +293,8 @@ async fn prometheus_scrapes_every_server_and_promtool_and_the_manual_agree_with_
         (r#"homeward_calls_total{rpc="CreateOrder",outcome="OK"}"#, 2),
         (r#"homeward_call_duration_seconds_count{rpc="CreateOrder"}"#, 3),
         ("homeward_replays_total", 1),
+        ("homeward_certificate_expiry_timestamp_seconds > bool time()", 18),
+        ("abs(homeward_peer_clock_offset_seconds) < bool 1", 18),
         ("homeward_parameter_mismatches_total", 1),
         ("homeward_key_conflicts_total", 2),
         ("homeward_batch_size_sum", 3),

@@ -6,11 +6,11 @@ use homeward_client::Homes;
 use homeward_placement::{OrderId, Slot};
 use homeward_proto::{
     Reason, Refusal,
-    admin::{AuditEntry, ListAuditRequest, ListAuditResponse},
-    peer::{AppendAudit, ScanAudit},
+    admin::{AuditEntry, GetDeadLetterRequest, ListAuditRequest, ListAuditResponse},
+    peer::{AppendAudit, ReadTimeline, ScanAudit},
 };
 use homeward_runtime::{
-    Credentials,
+    Credentials, Identity,
     telemetry::{AUDIT, trace_id},
 };
 use tokio::time::Instant;
@@ -18,12 +18,14 @@ use tonic::Request;
 
 use super::paging::{gaps_in_words, newest_page};
 use crate::{
-    access::Bearer,
+    access::{Action, Bearer},
     validation::{Faults, MAX_REMARK_BYTES},
 };
 
 const DEFAULT_PAGE_SIZE: u32 = 50;
 const MAX_PAGE_SIZE: u32 = 200;
+/// Pages of the whole log that one call searches for the entries that a token may see.
+const MAX_PAGES_SEARCHED: usize = 10;
 const MAX_DETAIL_BYTES: usize = 10_000;
 /// For each region that is tried, and for the result, which is written even if the caller's time is up.
 const WRITE_WITHIN: Duration = Duration::from_secs(4);
@@ -49,7 +51,7 @@ impl Audited {
             actor: clipped(subject.or(claimed.as_deref()).unwrap_or("anonymous")),
             authenticated: subject.is_some(),
             action: action.to_owned(),
-            detail: detail[..detail.floor_char_boundary(MAX_DETAIL_BYTES)].to_owned(),
+            detail: clipped_detail(detail),
             reason: clipped(reason),
             trace_id: trace_id(),
             ..AuditEntry::default()
@@ -61,11 +63,50 @@ impl Audited {
         &self.entry.actor
     }
 
+    pub(super) fn about_topology(mut self) -> Self {
+        self.entry.about_topology = true;
+        self
+    }
+
+    pub(super) fn about(mut self, tenant: &str) -> Self {
+        self.entry.tenant_id = clipped(tenant);
+        self
+    }
+
+    /// If the order's home does not say whose it is, the entry has no tenant.
+    pub(super) async fn about_order(self, id: &str, deadline: Instant) -> Self {
+        let Ok(parsed) = id.parse::<OrderId>() else { return self };
+        let read = ReadTimeline { tenant_id: String::new(), order_id: id.to_owned() };
+        let order = self.homes.call(parsed.slot(), read, deadline).await.ok().and_then(|timeline| timeline.order);
+        self.about(&order.unwrap_or_default().tenant_id)
+    }
+
+    pub(super) async fn about_letter(self, id: &str, deadline: Instant) -> Self {
+        let Ok(parsed) = id.parse::<OrderId>() else { return self };
+        let get = GetDeadLetterRequest { id: id.to_owned(), with_payload: false };
+        let letter = self.homes.call(parsed.slot(), get, deadline).await.ok().and_then(|found| found.dead_letter);
+        self.about(&letter.unwrap_or_default().tenant_id)
+    }
+
     /// Does not start the action unless some region has stored the intent.
-    pub(super) async fn run<T>(mut self, action: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
+    pub(super) async fn run<T>(self, action: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
+        let detail = self.entry.detail.clone();
+        self.run_and_describe(action, |_| detail).await
+    }
+
+    /// As `run`, for an action whose detail is known only afterwards.
+    pub(super) async fn run_and_describe<T>(
+        mut self,
+        action: impl Future<Output = Result<T, Refusal>>,
+        detail_of: impl FnOnce(&T) -> String,
+    ) -> Result<T, Refusal> {
         self.log("started");
         self.store_anywhere().await.inspect_err(|refusal| self.log(&refusal.to_string()))?;
-        self.record(action.await).await
+        let result = action.await;
+        if let Ok(done) = &result {
+            self.entry.detail = clipped_detail(detail_of(done));
+        }
+        self.record(result).await
     }
 
     /// Records a result. Alone, this is for a refusal, and for `init`, before which there is nowhere to write.
@@ -125,8 +166,15 @@ fn clipped(text: &str) -> String {
     text[..text.floor_char_boundary(2 * MAX_REMARK_BYTES)].to_owned()
 }
 
+fn clipped_detail(mut detail: String) -> String {
+    detail.truncate(detail.floor_char_boundary(MAX_DETAIL_BYTES));
+    detail
+}
+
+/// The entries are sifted here and not by the nodes, because one of release 1 would return them all.
 pub(super) async fn list(
     homes: &Homes,
+    bearer: &Bearer,
     request: &ListAuditRequest,
     deadline: Instant,
 ) -> Result<ListAuditResponse, Refusal> {
@@ -134,16 +182,35 @@ pub(super) async fn list(
     faults.page_token(&request.page_token);
     faults.finish()?;
     let page_size = if request.page_size == 0 { DEFAULT_PAGE_SIZE } else { request.page_size.min(MAX_PAGE_SIZE) };
-    // One more than a page, to learn whether another follows.
-    let scan = |slots| ScanAudit {
-        slots,
-        before_id: request.page_token.clone(),
-        actor: clipped(&request.actor),
-        max_entries: page_size + 1,
+    let may_read = |tenant: &str| bearer.may(Action::ReadOrders(tenant)).is_ok();
+    let sees_all = may_read(Identity::EVERY_TENANT);
+    let is_shown = |entry: &AuditEntry| {
+        sees_all || entry.about_topology || (!entry.tenant_id.is_empty() && may_read(&entry.tenant_id))
     };
-    let parts = homes.fan_out(scan, |part| &part.missing, deadline).await?;
+    let scan_size = if sees_all { page_size } else { MAX_PAGE_SIZE };
 
-    let (entries, next_page_token) =
-        newest_page(parts.answers.into_iter().flat_map(|part| part.entries), page_size, |entry| &entry.id);
-    Ok(ListAuditResponse { entries, next_page_token, gaps: gaps_in_words(parts.gaps) })
+    let mut page = ListAuditResponse { next_page_token: request.page_token.clone(), ..ListAuditResponse::default() };
+    for _ in 0..MAX_PAGES_SEARCHED {
+        // One more than a page, to learn whether another follows.
+        let scan = |slots| ScanAudit {
+            slots,
+            before_id: page.next_page_token.clone(),
+            actor: clipped(&request.actor),
+            max_entries: scan_size + 1,
+        };
+        let parts = homes.fan_out(scan, |part| &part.missing, deadline).await?;
+        let (found, token) = newest_page(parts.answers.into_iter().flat_map(|part| part.entries), scan_size, id_of);
+        page.entries.extend(found.into_iter().filter(is_shown));
+        (page.next_page_token, page.gaps) = (token, gaps_in_words(parts.gaps));
+        if page.entries.len() >= page_size as usize || page.next_page_token.is_empty() || !page.gaps.is_empty() {
+            break;
+        }
+    }
+    let (entries, token) = newest_page(page.entries.into_iter(), page_size, id_of);
+    let next_page_token = if token.is_empty() { page.next_page_token } else { token };
+    Ok(ListAuditResponse { entries, next_page_token, gaps: page.gaps })
+}
+
+fn id_of(entry: &AuditEntry) -> &str {
+    &entry.id
 }

@@ -10,6 +10,7 @@ mod paging;
 mod payments;
 mod rebalance;
 mod region_spec;
+mod repair;
 mod replays;
 mod status;
 mod subscriptions;
@@ -76,7 +77,10 @@ impl Admin {
         what: (&str, String),
         reason: &str,
     ) -> Result<Audited> {
-        let audited = Audited::new(self.homes.clone(), request, what, reason)?;
+        let mut audited = Audited::new(self.homes.clone(), request, what, reason)?;
+        if matches!(action, Action::ChangeCluster) {
+            audited = audited.about_topology();
+        }
         if let Err(denied) = Bearer::of(request)?.may(action) {
             if self.changes.available_permits() > 0 && self.denials.check().is_ok() {
                 self.to_the_end(audited.record(Err::<(), _>(denied.clone()))).await?;
@@ -161,11 +165,37 @@ impl AdminService for Admin {
     async fn accept_loss(&self, request: Request<AcceptLossRequest>) -> Result<Response<AcceptLossResponse>> {
         let (kind, AcceptLossRequest { region, reason, .. }) = (request.get_ref().kind(), request.get_ref());
         let what = ("region.accept-loss", format!("{region}: {}", kind.name()));
-        let audited = self.admit_change(&request, Action::OperateOnEveryTenant, what, reason).await?;
+        let audited = self.admit_change(&request, Action::OperateOnEveryTenant, what, reason).await?.about_topology();
         let (homes, deadline) = (self.homes.clone(), deadline_of(&request));
         self.to_the_end(async move {
             let accept = loss::accept(&homes, request.get_ref(), deadline);
             if kind == LossKind::Unspecified { accept.await } else { audited.run(accept).await }
+        })
+        .await
+    }
+
+    async fn release_reference(
+        &self,
+        request: Request<ReleaseReferenceRequest>,
+    ) -> Result<Response<ReleaseReferenceResponse>> {
+        let ReleaseReferenceRequest { tenant_id, client_reference, reason, dry_run } = request.get_ref();
+        let what = ("reference.release", client_reference.clone());
+        let audited = self.admit_change(&request, Action::OperateOnEveryTenant, what, reason).await?.about(tenant_id);
+        let (homes, deadline, dry_run) = (self.homes.clone(), deadline_of(&request), *dry_run);
+        self.to_the_end(async move {
+            let release = loss::release_reference(&homes, request.into_inner(), deadline);
+            if dry_run { release.await } else { audited.run(release).await }
+        })
+        .await
+    }
+
+    async fn repair_slots(&self, request: Request<RepairSlotsRequest>) -> Result<Response<RepairSlotsResponse>> {
+        let (what, reason) = (("slot.repair", String::new()), &request.get_ref().reason);
+        let audited = self.admit_change(&request, Action::OperateOnEveryTenant, what, reason).await?.about_topology();
+        let (homes, deadline, request) = (self.homes.clone(), deadline_of(&request), request.into_inner());
+        self.to_the_end(async move {
+            let repair = repair::repair_slots(&homes, &request, deadline);
+            if request.dry_run { repair.await } else { audited.run_and_describe(repair, repair::in_words).await }
         })
         .await
     }
@@ -197,7 +227,8 @@ impl AdminService for Admin {
     }
 
     async fn list_audit(&self, request: Request<ListAuditRequest>) -> Result<Response<ListAuditResponse>> {
-        Ok(Response::new(audit::list(&self.homes, request.get_ref(), admit_reader(&request)?).await?))
+        let deadline = admit_reader(&request)?;
+        Ok(Response::new(audit::list(&self.homes, Bearer::of(&request)?, request.get_ref(), deadline).await?))
     }
 
     async fn get_timeline(&self, request: Request<GetTimelineRequest>) -> Result<Response<GetTimelineResponse>> {
@@ -224,6 +255,7 @@ impl AdminService for Admin {
         let audited =
             self.admit_change(&request, Action::OperateOnEveryTenant, what, &request.get_ref().reason).await?;
         let (homes, deadline, actor) = (self.homes.clone(), deadline_of(&request), audited.actor().to_owned());
+        let audited = audited.about_order(&request.get_ref().order_id, deadline).await;
         self.to_the_end(
             audited.run(async move { payments::reconcile(&homes, &actor, request.into_inner(), deadline).await }),
         )
@@ -282,6 +314,7 @@ impl AdminService for Admin {
             self.admit_change(&request, Action::OperateOnEveryTenant, ("dlq.repair", id.clone()), reason).await?;
         let (homes, deadline, actor, slot) =
             (self.homes.clone(), deadline_of(&request), audited.actor().to_owned(), slot_of(id)?);
+        let audited = audited.about_letter(id, deadline).await;
         self.to_the_end(audited.run(async move { homes.call_as(&actor, slot, request.into_inner(), deadline).await }))
             .await
     }
@@ -294,6 +327,10 @@ impl AdminService for Admin {
         let audited =
             self.admit_change(&request, Action::OperateOnEveryTenant, what, &request.get_ref().reason).await?;
         let (homes, deadline, actor) = (self.homes.clone(), deadline_of(&request), audited.actor().to_owned());
+        let audited = match &request.get_ref().ids[..] {
+            [only] => audited.about_letter(only, deadline).await,
+            _ => audited,
+        };
         self.to_the_end(
             audited.run(async move { dead_letters::discard(&homes, &actor, request.into_inner(), deadline).await }),
         )
@@ -304,7 +341,8 @@ impl AdminService for Admin {
         let id = replays::new_id(&self.homes);
         let what = ("replay.create", id.as_ref().map(ToString::to_string).unwrap_or_default());
         let reason = request.get_ref().plan.as_ref().map_or("", |plan| &plan.reason);
-        let audited = self.admit_change(&request, Action::OperateOnEveryTenant, what, reason).await?;
+        let tenant = tenant_in(request.get_ref().plan.as_ref().and_then(|plan| plan.filter.as_ref()));
+        let audited = self.admit_change(&request, Action::OperateOnEveryTenant, what, reason).await?.about(tenant);
         let (homes, deadline, author, id) =
             (self.homes.clone(), deadline_of(&request), audited.actor().to_owned(), id?);
         self.to_the_end(async move {

@@ -59,6 +59,9 @@ impl Candidate {
         if nodes.iter().any(|(_, other)| other.incarnation != description.incarnation) {
             return Err(Refusal::conflict(format!("the nodes of region {} use different databases", spec.name)));
         }
+        if description.cluster_id.is_empty() && !description.unfit.is_empty() {
+            return Err(Refusal::conflict(format!("region {} cannot join: {}", spec.name, description.unfit)));
+        }
         let region = Region {
             name: spec.name.clone(),
             addresses: spec.addresses.clone(),

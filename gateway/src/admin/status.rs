@@ -1,5 +1,7 @@
 //! Health and ownership, as this server sees them.
 
+use std::collections::BTreeSet;
+
 use homeward_client::{Homes, NodeView, RegionView};
 use homeward_placement::Slot;
 use homeward_proto::{
@@ -7,6 +9,7 @@ use homeward_proto::{
     admin::{GetStatusResponse, LocateRequest, LocateResponse, NodeStatus, RegionStatus},
     peer::ConfirmHome,
 };
+use homeward_runtime::clock_warning;
 use tokio::time::Instant;
 
 use crate::validation::Faults;
@@ -26,6 +29,8 @@ pub(super) fn status(homes: &Homes, subject: Option<&str>) -> GetStatusResponse 
     let regions: Vec<_> = homes.regions().into_iter().map(region_status).collect();
     let slots_available = regions.iter().filter(|region| region.healthy).map(|region| region.slots_owned).sum();
     GetStatusResponse {
+        slots_with_two_homes: homes.slots_with_two_homes() as u32,
+        warnings: warnings(homes),
         cluster_id: topology.cluster_id.clone(),
         topology_version: topology.version,
         slots_available,
@@ -33,6 +38,19 @@ pub(super) fn status(homes: &Homes, subject: Option<&str>) -> GetStatusResponse 
         keys_unavailable_percent: 100.0 * (1.0 - f64::from(slots_available) / Slot::COUNT as f64),
         regions,
     }
+}
+
+fn warnings(homes: &Homes) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if let slots @ 1.. = homes.slots_with_two_homes() {
+        warnings.push(format!("{slots} slots have two homes, so their keys can run twice; run `homeward slot repair`"));
+    }
+    for region in homes.regions() {
+        let clock = region.clock_offset().and_then(|offset| clock_warning("a node's", offset));
+        let of_nodes: BTreeSet<_> = region.nodes.into_iter().flat_map(|node| node.warnings).chain(clock).collect();
+        warnings.extend(of_nodes.into_iter().map(|warning| format!("region {}: {warning}", region.name)));
+    }
+    warnings
 }
 
 fn node_status(NodeView { address, health, is_spare, .. }: NodeView) -> NodeStatus {

@@ -25,15 +25,8 @@ pub(super) async fn verify(homes: &Homes, deadline: Instant) -> Result<VerifyRes
         .collect();
     let all_answered = faults.is_empty();
 
-    let mut suspects = without_one_home(&first);
-    for _ in 1..LOOKS {
-        if suspects.is_empty() || !all_answered {
-            break;
-        }
-        sleep(BETWEEN_LOOKS).await;
-        let again = without_one_home(&Survey::take(homes, false, deadline).await?);
-        suspects.retain(|slot, _| again.contains_key(slot));
-    }
+    let suspects =
+        if all_answered { always_without_one_home(homes, &first, deadline).await? } else { without_one_home(&first) };
     // With a region silent, a slot without a home is most likely its.
     let shown = suspects.iter().filter(|(_, homes)| all_answered || !homes.is_empty());
     list(
@@ -53,6 +46,24 @@ pub(super) async fn verify(homes: &Homes, deadline: Instant) -> Result<VerifyRes
         );
     }
     Ok(VerifyResponse { slots_with_one_home: (Slot::COUNT - suspects.len()) as u32, faults })
+}
+
+/// The homes of each slot that has none, or several, in `first` and in every further look.
+pub(super) async fn always_without_one_home(
+    homes: &Homes,
+    first: &Survey,
+    deadline: Instant,
+) -> Result<BTreeMap<u32, Vec<String>>, Refusal> {
+    let mut suspects = without_one_home(first);
+    for _ in 1..LOOKS {
+        if suspects.is_empty() {
+            break;
+        }
+        sleep(BETWEEN_LOOKS).await;
+        let again = without_one_home(&Survey::take(homes, false, deadline).await?);
+        suspects.retain(|slot, _| again.contains_key(slot));
+    }
+    Ok(suspects)
 }
 
 fn without_one_home(survey: &Survey) -> BTreeMap<u32, Vec<String>> {

@@ -56,7 +56,7 @@ impl Commands {
         let PaymentSettings { lease, confirm_within, .. } = *settings;
         let commands =
             Self(Arc::new(Shared { database, homes, provider, stage, drivers, lease, confirm_within, retention }));
-        commands.stage.drive(recovery::Recovery::new(commands.clone(), membership));
+        commands.stage.drive(membership.unless_a_copy(recovery::Recovery::new(commands.clone(), membership.clone())));
         Ok(commands)
     }
 

@@ -3,7 +3,7 @@
 //! An order has one intent, whose id is stored before it is ever confirmed. So any doubt is settled by asking for
 //! that id, and never depends on the provider's search or on its memory of keys.
 
-use homeward_proto::{Reason, Refusal, v1::Payment};
+use homeward_proto::{Reason, v1::Payment};
 
 use super::driver::{Driver, Halt};
 use crate::{
@@ -18,12 +18,11 @@ impl Driver {
             let intent = self.get_intent().await?;
             return self.settle_intent(intent).await;
         }
-        if let Some(holder) = self.keeping_lease(self.claim_reference()).await?? {
-            let duplicate =
-                Refusal::new(Reason::DuplicateReference, format!("order {holder} has this client_reference"));
-            self.command.fail_order(duplicate.with("order_id", holder).with("failed_order_id", self.command.order_id));
-            self.save(format!("order {holder} has the reference")).await?;
-            METRICS.duplicate_references.add(1, &[]);
+        if let Some(refusal) = self.keeping_lease(self.claim_reference()).await?? {
+            let (evidence, is_duplicate) = (refusal.message.clone(), refusal.reason() == Reason::DuplicateReference);
+            self.command.fail_order(refusal.with("failed_order_id", self.command.order_id));
+            self.save(evidence).await?;
+            METRICS.duplicate_references.add(is_duplicate.into(), &[]);
             return Ok(());
         }
         match self.command.progress.payment.clone() {

@@ -17,7 +17,10 @@ use super::{
 };
 use crate::{
     declined::Declined,
-    domain::{Operation, payment::NextForRefund},
+    domain::{
+        Operation,
+        payment::{NextForRefund, RefundAttempts},
+    },
     ids::parse_id,
     store::{self, commands::Aged},
 };
@@ -94,7 +97,9 @@ impl Driver {
             (Seen::Refunded | Seen::Unrefundable, false) => self.list_refunds().await.map(|refunds| {
                 let claimed =
                     if seen == Seen::Refunded { NextForRefund::RecordRefund } else { NextForRefund::RecordFailure };
-                (self.next_for(&refunds, true) != claimed)
+                // The operator answers for the attempts that are in doubt.
+                let settled = RefundAttempts { was_refused: true, ..RefundAttempts::default() };
+                (self.next_for(&refunds, settled) != claimed)
                     .then(|| format!("the provider says that {}", refunds_in_words(&refunds)))
             }),
             (_, true) => Ok(Some("the open command is a payment, so its intent is succeeded or canceled".to_owned())),

@@ -1,13 +1,14 @@
 //! A `client_reference` is claimed for an order at the reference's own home, before the order is paid or confirmed.
 //!
-//! A claim is never released. It is taken over, by compare-and-set, once its order's home says that the order failed.
+//! A claim is taken over, by compare-and-set, once its order's home says that the order failed. An order is stored before
+//! its claim, so one that its home does not have was lost. It may have been charged, so only an operator frees its claim.
 
 use std::time::Duration;
 
-use homeward_placement::{OrderId, Slot};
+use homeward_placement::Slot;
 use homeward_proto::{
-    Refusal,
-    peer::{ClaimReference, ReferenceHolder},
+    Reason, Refusal,
+    peer::{ClaimReference, Done, ReferenceHolder, ReleaseReference},
     v1::{GetOrderRequest, OrderStatus},
 };
 use tokio::time::Instant;
@@ -28,8 +29,8 @@ const ASK_WITHIN: Duration = Duration::from_secs(5);
 const TAKEOVERS_PER_TRY: usize = 4;
 
 impl Driver {
-    /// `None` if this order has its reference, or needs none. Otherwise the confirmed order that has it.
-    pub(super) async fn claim_reference(&self) -> Result<Option<OrderId>, Halt> {
+    /// `None` if this order has its reference, or needs none. Otherwise why it can never have it.
+    pub(super) async fn claim_reference(&self) -> Result<Option<Refusal>, Halt> {
         let (homes, order) = (&self.commands.homes, &self.command.order);
         if order.client_reference.is_empty() {
             return Ok(None);
@@ -43,11 +44,11 @@ impl Driver {
             replaces: String::new(),
         };
         for _ in 0..TAKEOVERS_PER_TRY {
-            let holder = homes
-                .call(slot, claim.clone(), deadline)
-                .await
-                .and_then(|held| parse_id(&held.order_id))
-                .map_err(waiting)?;
+            let holder = match homes.call(slot, claim.clone(), deadline).await {
+                Err(why) if why.reason() == Reason::InvalidRequest => return Ok(Some(why)),
+                held => held.and_then(|held| parse_id(&held.order_id)).map_err(waiting)?,
+            };
+            let duplicate = |why| Ok(Some(Refusal::new(Reason::DuplicateReference, why).with("order_id", holder)));
             if holder == self.command.order_id {
                 return Ok(None);
             }
@@ -56,12 +57,20 @@ impl Driver {
                 order_id: holder.to_string(),
                 ..Default::default()
             };
-            match homes.call(holder.slot(), get, deadline).await.map_err(waiting)?.order.unwrap_or_default().status() {
+            let found = match homes.call(holder.slot(), get, deadline).await {
+                Err(why) if why.reason() == Reason::OrderNotFound => {
+                    return duplicate(format!(
+                        "order {holder} has this client_reference, and was lost; it may have been charged"
+                    ));
+                }
+                found => found.map_err(waiting)?,
+            };
+            match found.order.unwrap_or_default().status() {
                 OrderStatus::Failed => claim.replaces = holder.to_string(),
                 OrderStatus::Pending => {
                     return Err(Halt::Waiting(format!("order {holder} has the reference, and is pending")));
                 }
-                _ => return Ok(Some(holder)),
+                _ => return duplicate(format!("order {holder} has this client_reference")),
             }
         }
         Err(Halt::Waiting("other orders keep taking the reference".to_owned()))
@@ -91,5 +100,17 @@ impl Commands {
             }
             wait.until_worth_retrying().await?;
         }
+    }
+
+    pub(crate) async fn release_reference(
+        &self,
+        release: ReleaseReference,
+        deadline: Instant,
+    ) -> Result<Done, Declined> {
+        let (tenant, reference, holder) = (&release.tenant_id, &release.client_reference, parse_id(&release.order_id)?);
+        let mut connection = SlotWait::new(&self.database, Slot::of_key(tenant, reference), deadline).begin().await?;
+        store::references::release(&mut connection, tenant, reference, holder).await?;
+        connection.commit().await?;
+        Ok(Done {})
     }
 }

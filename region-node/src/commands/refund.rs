@@ -2,7 +2,7 @@
 
 use super::driver::{Driver, Halt};
 use crate::{
-    domain::payment::{NextForRefund, next_for_refund},
+    domain::payment::{NextForRefund, RefundAttempts, next_for_refund},
     provider::{ProviderError, Refund},
 };
 
@@ -10,13 +10,12 @@ impl Driver {
     pub(super) async fn refund(&mut self) -> Result<(), Halt> {
         let provider = self.provider()?;
         let mut has_sent = false;
-        let mut refusal = Some(self.command.progress.decline_code.clone()).filter(|code| !code.is_empty());
         loop {
             let refunds = self.list_refunds().await?;
             let seen = refunds_in_words(&refunds);
-            // After an attempt that is in doubt a refusal proves nothing, because that one may still take effect.
-            let was_refused = refusal.is_some() && self.command.progress.refund_attempts == 1;
-            match self.next_for(&refunds, was_refused) {
+            let refusal = Some(self.command.progress.decline_code.clone()).filter(|code| !code.is_empty());
+            let attempts = RefundAttempts::of(&self.command.progress);
+            match self.next_for(&refunds, attempts) {
                 NextForRefund::RecordRefund => return self.record_refund(seen).await,
                 NextForRefund::RecordFailure => {
                     let why = refusal.as_deref().unwrap_or("the refund failed");
@@ -28,6 +27,7 @@ impl Driver {
                     self.command.progress.decline_code.clear();
                     return Err(Halt::Waiting(seen));
                 }
+                NextForRefund::Doubt => return Err(Halt::InDoubt(format!("{seen}, but an earlier one is in doubt"))),
                 NextForRefund::Send if has_sent => {
                     return Err(Halt::InDoubt(refusal.map_or(seen, |code| {
                         format!("a refund was refused ({code}), but an earlier one is in doubt")
@@ -35,16 +35,21 @@ impl Driver {
                 }
                 NextForRefund::Send => has_sent = true,
             }
-            self.command.progress.refund_attempts += 1;
-            self.save_attempt(self.command.progress.refund_attempts, format!("{seen}; refunding")).await?;
-            let (order, progress) = (&self.command.order, &self.command.progress);
-            let sent = provider.refund(order, progress.cancel_version, progress.refund_attempts);
-            if let Err(ProviderError::Refused(code)) = self.keeping_lease(sent).await? {
+            let progress = &mut self.command.progress;
+            (progress.refund_attempts, progress.refunds_not_made) = (attempts.sent + 1, attempts.not_made);
+            self.save_attempt(attempts.sent + 1, format!("{seen}; refunding")).await?;
+            let sent = provider.refund(&self.command.order, self.command.progress.cancel_version, attempts.sent + 1);
+            match self.keeping_lease(sent).await? {
                 // Kept, because the listing that must follow may fail.
-                if self.command.progress.refund_attempts == 1 {
-                    self.command.progress.decline_code.clone_from(&code);
+                Err(ProviderError::Refused(code)) => {
+                    self.command.progress.refunds_not_made += 1;
+                    self.command.progress.decline_code = code;
                 }
-                refusal = Some(code);
+                Err(error @ ProviderError::NotRun(_)) => {
+                    self.command.progress.refunds_not_made += 1;
+                    return Err(error.into());
+                }
+                Ok(_) | Err(ProviderError::InDoubt(_)) => {}
             }
         }
     }
@@ -53,9 +58,9 @@ impl Driver {
         Ok(self.keeping_lease(self.provider()?.list_refunds(&self.command.order)).await??)
     }
 
-    pub(super) fn next_for(&self, refunds: &[Refund], was_refused: bool) -> NextForRefund {
+    pub(super) fn next_for(&self, refunds: &[Refund], attempts: RefundAttempts) -> NextForRefund {
         let facts: Vec<_> = refunds.iter().map(|refund| refund.facts(self.command.progress.cancel_version)).collect();
-        next_for_refund(&facts, self.command.order.total_minor, was_refused)
+        next_for_refund(&facts, self.command.order.total_minor, attempts)
     }
 
     pub(super) async fn record_refund(&mut self, evidence: String) -> Result<(), Halt> {

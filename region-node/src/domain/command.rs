@@ -150,7 +150,7 @@ impl Command {
 
     /// Whether money may have moved without Homeward knowing.
     pub(crate) fn may_have_moved_money(&self) -> bool {
-        self.progress.confirm_attempts > 0 || self.progress.refund_attempts > 0
+        self.progress.confirm_attempts > 0 || self.progress.refund_attempts > self.progress.refunds_not_made
     }
 
     /// What its caller hears now.

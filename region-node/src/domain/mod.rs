@@ -10,6 +10,7 @@ mod new_order;
 pub(crate) mod payment;
 mod queued;
 pub(crate) mod replay;
+mod setup;
 
 pub(crate) use command::{Command, Key, Operation};
 pub(crate) use event::Event;
@@ -18,3 +19,4 @@ pub(crate) use fingerprint::Fingerprint;
 pub(crate) use key_record::{KeyRecord, Retained};
 pub(crate) use new_order::NewOrder;
 pub(crate) use queued::Queued;
+pub(crate) use setup::Setup;

@@ -1,6 +1,6 @@
 //! What the provider's word means. Money is recorded as moved, or as never to move, only on that word.
 
-use homeward_proto::{Reason, Refusal, v1::Order};
+use homeward_proto::{Reason, Refusal, peer::Progress, v1::Order};
 
 /// Stripe's units differ from ISO 4217's for some currencies. These are ones for which the two agree.
 const CURRENCIES: [&str; 29] = [
@@ -71,18 +71,50 @@ pub(crate) enum NextForRefund {
     RecordFailure,
     Send,
     Wait,
+    /// A refund has failed, but the request of another attempt may still arrive.
+    Doubt,
 }
 
-/// `refunds` are all of the intent's. `was_refused` means that the provider has refused the only attempt at one.
-pub(crate) fn next_for_refund(refunds: &[RefundFacts<'_>], total_minor: i64, was_refused: bool) -> NextForRefund {
+/// What a cancel knows of its own requests for a refund. Each has a key of its own, and so makes one refund at most.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RefundAttempts {
+    pub(crate) sent: u32,
+    /// Those that were refused, or turned away before they ran.
+    pub(crate) not_made: u32,
+    pub(crate) was_refused: bool,
+}
+
+impl RefundAttempts {
+    pub(crate) fn of(progress: &Progress) -> Self {
+        let was_refused = !progress.decline_code.is_empty();
+        // Release 1 keeps no count, only the refusal.
+        Self {
+            sent: progress.refund_attempts,
+            not_made: progress.refunds_not_made.max(was_refused.into()),
+            was_refused,
+        }
+    }
+}
+
+/// `refunds` are all of the intent's. A cancel never fails while one of its attempts is unaccounted for: the order
+/// would stand, and ship, although that refund can still be made.
+pub(crate) fn next_for_refund(
+    refunds: &[RefundFacts<'_>],
+    total_minor: i64,
+    attempts: RefundAttempts,
+) -> NextForRefund {
     let succeeded = refunds.iter().filter(|refund| refund.status == "succeeded");
     let is_dead = |refund: &RefundFacts<'_>| matches!(refund.status, "failed" | "canceled");
+    let ours = || refunds.iter().filter(|refund| refund.is_ours);
+    let are_accounted_for = attempts.sent as usize <= attempts.not_made as usize + ours().count();
     if succeeded.fold(0, |sum: i64, refund| sum.saturating_add(refund.amount_minor)) >= total_minor {
         NextForRefund::RecordRefund
     } else if refunds.iter().any(|refund| refund.status != "succeeded" && !is_dead(refund)) {
         NextForRefund::Wait
-    } else if was_refused || refunds.iter().any(|refund| refund.is_ours && is_dead(refund)) {
+    } else if are_accounted_for && (attempts.was_refused || ours().any(is_dead)) {
         NextForRefund::RecordFailure
+    } else if ours().any(is_dead) {
+        NextForRefund::Doubt
     } else {
         NextForRefund::Send
     }
@@ -128,7 +160,26 @@ mod tests {
             (vec![ours("failed")], false, RecordFailure),
             (vec![other("canceled", 900)], false, Send),
         ] {
-            assert_eq!(next_for_refund(&refunds, 900, was_refused), expected);
+            let attempts = RefundAttempts { sent: 1, not_made: was_refused.into(), was_refused };
+            assert_eq!(next_for_refund(&refunds, 900, attempts), expected);
+        }
+    }
+
+    #[test]
+    fn a_cancel_fails_only_when_each_of_its_attempts_is_accounted_for() {
+        use NextForRefund::{Doubt, RecordFailure, Send};
+        for (sent, not_made, was_refused, failed_refunds, expected) in [
+            (2, 0, false, 1, Doubt),
+            (2, 0, false, 2, RecordFailure),
+            (2, 1, false, 1, RecordFailure),
+            (2, 1, true, 0, Send),
+            (2, 2, true, 0, RecordFailure),
+            (2, 2, false, 0, Send),
+            (3, 1, true, 1, Doubt),
+        ] {
+            let failed = |_| RefundFacts { status: "failed", amount_minor: 900, is_ours: true };
+            let refunds: Vec<_> = (0..failed_refunds).map(failed).collect();
+            assert_eq!(next_for_refund(&refunds, 900, RefundAttempts { sent, not_made, was_refused }), expected);
         }
     }
 }

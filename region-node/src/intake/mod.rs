@@ -33,12 +33,8 @@ impl Intake {
         if let Some(queue_url) = messaging.settings.command_queue.clone() {
             homeward_gateway::check_queue_url(&queue_url)
                 .map_err(|fault| anyhow::anyhow!("`command_queue` {fault}"))?;
-            stage.drive(Self {
-                messaging,
-                queue_url,
-                stage: stage.clone(),
-                room: Arc::new(Semaphore::new(MAX_IN_HAND)),
-            });
+            let (membership, room) = (messaging.membership.clone(), Arc::new(Semaphore::new(MAX_IN_HAND)));
+            stage.drive(membership.unless_a_copy(Self { messaging, queue_url, stage: stage.clone(), room }));
         }
         Ok(())
     }

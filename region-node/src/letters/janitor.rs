@@ -53,7 +53,7 @@ impl Janitor {
             detail: homeward_gateway::letters_in_words(&discarded),
             reason,
             result: "OK".to_owned(),
-            trace_id: String::new(),
+            ..AuditEntry::default()
         };
         store::audit::append(connection, id, &entry).await?;
         connection.commit().await?;

@@ -33,10 +33,17 @@ const NODE_VERSION: &str = env!("CARGO_PKG_VERSION");
 const LETTERS_AT_ONCE: usize = 256;
 
 impl Messaging {
-    pub(crate) async fn store_letter(&self, letter: StoreLetter, deadline: Instant) -> Result<Done, Declined> {
-        let id = parse_id(letter.letter.as_ref().map_or("", |letter| &letter.id))?;
+    pub(crate) async fn store_letter(&self, mut stored: StoreLetter, deadline: Instant) -> Result<Done, Declined> {
+        let letter = stored.letter.get_or_insert_default();
+        let id = parse_id(&letter.id)?;
+        // These have columns, which must not refuse a letter. Its payload keeps the text as it came.
+        if self.membership.of_server(|server| server.setup.unfit().is_some()) == Some(true) {
+            for text in [&mut letter.tenant_id, &mut letter.r#type].into_iter().filter(|text| !text.is_ascii()) {
+                *text = text.escape_default().to_string();
+            }
+        }
         let mut connection = SlotWait::new(&self.database, id.slot(), deadline).begin().await?;
-        store::letters::insert(&mut connection, &[(id, letter)]).await?;
+        store::letters::insert(&mut connection, &[(id, stored)]).await?;
         connection.commit().await?;
         Ok(Done {})
     }

@@ -63,7 +63,11 @@ impl Membership {
         incarnation: &str,
         known_cluster: Option<String>,
     ) -> Result<(), Declined> {
-        if self.standing()?.row.incarnation.to_string() != incarnation {
+        let standing = self.standing()?;
+        if let Some(why) = standing.server.setup.unfit().filter(|_| standing.row.topology.is_none()) {
+            return Err(self.conflict(&format!("cannot join: {why}")).into());
+        }
+        if standing.row.incarnation.to_string() != incarnation {
             return Err(self.conflict("has another database than the plan names").into());
         }
         match known_cluster.filter(|known| *known != topology.cluster_id) {

@@ -3,33 +3,40 @@
 //! Probes are answered from a copy in memory, which the monitor refreshes. The copy only steers calls here or away;
 //! the fence decides what runs.
 
+mod copies;
 mod history;
 mod joining;
 mod topology;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+    time::{Duration, SystemTime},
+};
 
 use homeward_client::Homes;
 use homeward_proto::{
     Reason, Refusal,
-    admin::Protection,
-    peer::{Describe, Description, Phase, Topology},
+    peer::{Describe, Description, Mark, Phase, Topology},
 };
-use homeward_runtime::{Pass, Worker, until_next_tick};
+use homeward_runtime::{Pass, Worker, clock_warning, until_next_tick};
 use parking_lot::RwLock;
 use tokio::{
     sync::{Mutex, Notify},
     time::{Instant, timeout},
 };
 
+pub(crate) use self::copies::SelfCheck;
 use self::history::History;
 use crate::{
     declined::Declined,
-    store::{self, Database, StoreError, Trust, membership::MembershipRow, slots::Summary},
+    store::{self, Database, StoreError, Trust, history::Server, membership::MembershipRow, slots::Summary},
     traffic::TrafficMeter,
 };
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
+/// While a node that has just started waits for the other regions' word.
+const REFRESH_AT_START: Duration = Duration::from_millis(100);
 /// A database that is silent for this long counts as down.
 const REFRESH_WITHIN: Duration = Duration::from_secs(2);
 
@@ -44,6 +51,10 @@ pub(crate) struct Membership {
     refreshed: Notify,
     pub(crate) traffic: TrafficMeter,
     history: RwLock<History>,
+    /// By region, the last mark that its own address has confirmed.
+    confirmed_marks: parking_lot::Mutex<BTreeMap<String, Mark>>,
+    /// Set once that has been this node's.
+    is_confirmed: OnceLock<()>,
     is_spare: bool,
 }
 
@@ -52,7 +63,7 @@ struct Standing {
     slots: Arc<Summary>,
     active_topology: Option<Arc<Topology>>,
     unwanted_slots: usize,
-    protection: Protection,
+    server: Server,
     trust: Trust,
 }
 
@@ -68,6 +79,8 @@ impl Membership {
             refreshed: Notify::new(),
             traffic: TrafficMeter::default(),
             history: RwLock::default(),
+            confirmed_marks: parking_lot::Mutex::default(),
+            is_confirmed: OnceLock::new(),
             is_spare,
         }
     }
@@ -94,18 +107,20 @@ impl Membership {
             let _ = self.refresh().await;
         }
         let region = self.region().to_owned();
+        let asker_is_node = !asker.region.is_empty();
+        let testimony = asker_is_node.then(|| self.homes.witness().testimony(&asker.region));
         let heard = match asker.testimony {
-            Some(testimony) => self.hear(testimony).await,
+            Some(testimony) => self.hear(testimony, asker_is_node).await,
             None => Ok(()),
         };
         let standing = match heard.and_then(|()| self.standing()) {
             Ok(standing) => standing,
             Err(error) => {
-                let went_back = self.history.read().went_back;
                 return Description {
                     region,
                     database_problem: error.to_string(),
-                    went_back,
+                    went_back: self.went_back(),
+                    testimony,
                     ..Description::default()
                 };
             }
@@ -121,10 +136,30 @@ impl Membership {
             mark: Some(standing.trust.mark.clone()),
             went_back: false,
             spare: self.is_spare,
-            protection: Some(standing.protection),
+            protection: Some(standing.server.protection),
+            testimony,
+            warnings: standing
+                .server
+                .setup
+                .warnings()
+                .into_iter()
+                .chain(clock_warning("the database's", standing.server.clock_offset))
+                .collect(),
+            unfit: standing.server.setup.unfit().unwrap_or_default(),
+            time: Some(SystemTime::now().into()),
             topology: row.topology.as_ref().filter(|topology| topology.version > asker.known_topology_version).cloned(),
             ownership: (asker.known_ownership_stamp != Some(ownership.stamp)).then(|| ownership.clone()),
         }
+    }
+
+    /// Whether the database lacks commits, or cannot be shown to have them all.
+    pub(crate) fn went_back(&self) -> bool {
+        self.history.read().went_back
+    }
+
+    /// `None` while the database cannot be used.
+    pub(crate) fn of_server<T>(&self, fact: impl FnOnce(&Server) -> T) -> Option<T> {
+        self.standing().ok().map(|standing| fact(&standing.server))
     }
 
     /// The region's own copy, once it is active.
@@ -194,6 +229,9 @@ impl Membership {
         self.standing.write().clone_from(&standing);
         self.refreshed.notify_waiters();
         let standing = standing?;
+        if previous.is_none_or(|previous| previous.server.setup != standing.server.setup) {
+            standing.server.setup.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+        }
         if let Some(topology) = &standing.active_topology {
             self.homes.adopt(topology);
         }
@@ -202,7 +240,7 @@ impl Membership {
 
     async fn read_standing(&self, previous: Option<&Standing>) -> Result<Standing, StoreError> {
         let mut connection = self.database.monitor_connection().await?;
-        let server = self.check_history(&mut connection).await?;
+        let (server, exposed_on) = self.check_history(&mut connection, previous.is_none()).await?;
         let stored_version =
             previous.and_then(|previous| previous.active_topology.as_ref()).map(|stored| stored.version);
         if let Some(newer) =
@@ -211,7 +249,7 @@ impl Membership {
             store::membership::store_topology(&mut connection, &newer).await?;
         }
         // A restore takes transaction ids back with it.
-        let earlier = previous.filter(|it| (it.trust.mark.era, &it.trust.timeline) == (server.era, &server.timeline));
+        let earlier = previous.filter(|it| (it.server.era, it.server.start_time) == (server.era, server.start_time));
         let row = store::membership::read(&mut connection, earlier.map(|earlier| &earlier.row)).await?;
         let incarnation = row.incarnation.to_string();
         if row.topology.as_ref().is_some_and(|topology| topology.lost_incarnations.contains(&incarnation)) {
@@ -240,9 +278,11 @@ impl Membership {
         let wanted: Vec<_> = active_topology.iter().flat_map(|topology| topology.wanted_homes()).collect();
         let unwanted_slots =
             slots.ownership.epochs.keys().filter(|&&slot| wanted.get(slot as usize) != Some(&self.region())).count();
-        let mark = self.beat(&mut connection, incarnation, server.era, active_topology.as_deref()).await?;
-        let trust = Trust { mark, timeline: server.timeline, is_synchronous: server.protection.synchronous };
-        Ok(Standing { row, slots, active_topology, unwanted_slots, protection: server.protection, trust })
+        let mark = self
+            .beat(&mut connection, (incarnation, server.era), exposed_on.as_deref(), active_topology.as_deref())
+            .await?;
+        let trust = Trust { mark, start_time: server.start_time, is_synchronous: server.protection.synchronous };
+        Ok(Standing { row, slots, active_topology, unwanted_slots, server, trust })
     }
 }
 
@@ -253,6 +293,7 @@ impl Worker for Monitor {
 
     async fn run_once(&mut self) -> anyhow::Result<Pass> {
         self.0.refresh().await?;
-        Ok(Pass::IdleFor(until_next_tick(REFRESH_INTERVAL)))
+        let is_starting = self.0.history.read().check_witnessed().is_err();
+        Ok(Pass::IdleFor(if is_starting { REFRESH_AT_START } else { until_next_tick(REFRESH_INTERVAL) }))
     }
 }

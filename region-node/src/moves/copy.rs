@@ -16,8 +16,8 @@ use crate::store::{
 };
 
 /// A chunk is sent once it has this much. With one more read it stays well below the 4 MiB of a peer message.
-const CHUNK_BYTES: usize = 512 << 10;
-const ROWS_PER_READ: usize = 1000;
+pub(super) const CHUNK_BYTES: usize = 512 << 10;
+pub(super) const ROWS_PER_READ: usize = 1000;
 const CHANGES_PER_READ: i64 = 500;
 /// Catching up may take as long as the bulk copy did, or this if that is longer.
 const CATCH_UP_WITHIN: Duration = Duration::from_secs(10);

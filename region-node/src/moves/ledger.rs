@@ -1,4 +1,4 @@
-//! The only way that a slot's row changes, short of a loss: lock, read, `step`, write, commit.
+//! The only way that a slot's row changes: lock, read, `step`, write, commit.
 
 use homeward_proto::peer::SlotState;
 
@@ -41,6 +41,12 @@ impl LockedSlots {
             store::slots::update(&mut self.connection, &changed).await?;
         }
         Ok(changed)
+    }
+
+    /// Sets rows on an operator's word, in place of a handoff. It ends any move of those slots.
+    pub(super) async fn overrule(&mut self, states: &[SlotState]) -> Result<(), StoreError> {
+        store::slot_tables::forget_changes(&mut self.connection, &numbers(states)).await?;
+        store::slots::update(&mut self.connection, states).await
     }
 
     pub(super) async fn commit(mut self) -> Result<Vec<SlotState>, StoreError> {

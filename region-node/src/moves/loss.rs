@@ -27,7 +27,9 @@ impl Moves {
             (store::membership::read(&mut connection, None).await?, store::history::server(&mut connection).await?);
         let is_member =
             topology.region(self.membership.region()).is_some_and(|own| own.incarnation == row.incarnation.to_string());
-        if !is_member || (reopen && !server.went_back) {
+        // Afresh, so that a loss that has just been accepted through another node is not accepted again.
+        let went_back = server.went_back || (server.has_exposed_lives && self.membership.went_back());
+        if !is_member || (reopen && !went_back) {
             let why =
                 format!("the database of region {} is not the one that this plan is for", self.membership.region());
             return Err(Refusal::conflict(why).into());
@@ -35,7 +37,7 @@ impl Moves {
         store::membership::store_topology(&mut connection, &topology).await?;
         drop(connection);
         for verdicts in verdicts.chunks(MAX_SLOTS_AT_ONCE) {
-            self.overrule(verdicts, &topology, server.went_back).await?;
+            self.overrule(verdicts, &topology, went_back).await?;
         }
 
         let mut connection = self.database.any_connection().await?;
@@ -44,7 +46,9 @@ impl Moves {
         }
         let topology_version = store::membership::topology_version(&mut connection).await?;
         let states = store::slots::all(&mut connection).await?;
-        store::history::await_standby(&mut connection).await?;
+        if server.protection.synchronous {
+            store::standbys::await_acknowledgement(&mut connection).await?;
+        }
         drop(connection);
         // So that the next probe has the news. It fails for a database that stays closed.
         let _ = self.membership.refresh().await;
@@ -75,11 +79,10 @@ impl Moves {
         for table in store::slot_tables::all(connection).await? {
             while table.delete(connection, &partial, ROWS_PER_DELETE).await? == ROWS_PER_DELETE {}
         }
-        store::slot_tables::forget_changes(connection, &numbers(&changed)).await?;
-        store::slots::update(connection, &changed).await?;
         if changed.iter().any(|state| state.slot == 0 && state.is_home()) {
             store::topologies::restore(connection, topology).await?;
         }
+        locked.overrule(&changed).await?;
         locked.commit().await.map(drop)
     }
 }

@@ -12,6 +12,7 @@ mod cleaner;
 mod copy;
 mod ledger;
 mod loss;
+mod merge;
 mod problems;
 mod receive;
 mod report;
@@ -51,8 +52,8 @@ impl Moves {
         stage: &Stage,
     ) -> Self {
         let moves = Self { database, homes, membership, freeze_timeout };
-        stage.drive(Reporting::new(Sender::new(moves.clone()), &moves.database));
-        stage.drive(Reporting::new(Settler::new(moves.clone()), &moves.database));
+        stage.drive(moves.membership.unless_a_copy(Reporting::new(Sender::new(moves.clone()), &moves.database)));
+        stage.drive(moves.membership.unless_a_copy(Reporting::new(Settler::new(moves.clone()), &moves.database)));
         stage.drive(Reporting::new(Cleaner(moves.clone()), &moves.database));
         moves
     }

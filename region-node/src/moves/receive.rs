@@ -13,7 +13,7 @@ use super::{
 use crate::{
     declined::Declined,
     domain::handoff::{Event, step},
-    store::{self, StoreError},
+    store::{self, Connection, StoreError, slot_tables::SlotTable},
 };
 
 impl Moves {
@@ -47,9 +47,7 @@ impl Moves {
         if store::membership::hold_topology_version(&mut locked.connection).await? > begin.topology_version {
             return Err(refuse("the move was planned from an older topology"));
         }
-        if store::slot_tables::schema(&store::slot_tables::all(&mut locked.connection).await?) != begin.schema {
-            return Err(refuse("the two databases have different schemas; finish the upgrade first"));
-        }
+        check_schema(&mut locked.connection, &begin.schema).await?;
         locked.advance(|own| entry_for(own, &begin.slots).map(Event::Begin)).await?;
         let has_begun = |own: &SlotState| {
             own.phase() == Phase::Incoming
@@ -87,6 +85,13 @@ impl Moves {
         }
         Ok(SlotStates { states: locked.commit().await? })
     }
+}
+
+/// Returns this database's tables, if the sender's rows fit them.
+pub(super) async fn check_schema(connection: &mut Connection, senders: &str) -> Result<Vec<SlotTable>, Declined> {
+    let tables = store::slot_tables::all(connection).await?;
+    let differs = || refuse("the two databases have different schemas; finish the upgrade first");
+    (store::slot_tables::schema(&tables) == senders).then_some(tables).ok_or_else(differs)
 }
 
 fn refuse(why: &str) -> Declined {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use futures::future::join_all;
-use homeward_proto::peer::{CompareSlots, Phase, SlotState};
+use homeward_proto::peer::{CompareSlots, Phase, Region, SlotState, Topology};
 use homeward_runtime::{Pass, Worker};
 use tokio::time::Instant;
 
@@ -44,10 +44,9 @@ impl Worker for Settler {
 
         let settle = async |(region, states): (&String, &Vec<SlotState>)| {
             for states in states.chunks(MAX_SLOTS_AT_ONCE) {
-                if moves.membership.topology().is_none_or(|topology| topology.region(region).is_some()) {
-                    moves.hear(&moves.tell(region, states.to_vec(), start).await?).await?;
-                } else {
-                    advance_each(&moves.database, states, |own| Event::SourceRemoved { epoch: own.epoch }).await?;
+                match moves.membership.topology().filter(|topology| topology.region(region).is_none()) {
+                    None => drop(moves.hear(&moves.tell(region, states.to_vec(), start).await?).await?),
+                    Some(without_it) => moves.settle_without_other_side(states, &without_it, start).await?,
                 }
             }
             anyhow::Ok(())
@@ -58,6 +57,21 @@ impl Worker for Settler {
 }
 
 impl Moves {
+    /// The other side has left the cluster. Whoever serves the slots now shows that these moves are over.
+    async fn settle_without_other_side(
+        &self,
+        states: &[SlotState],
+        topology: &Topology,
+        start: Instant,
+    ) -> anyhow::Result<()> {
+        advance_each(&self.database, states, |own| Event::SourceRemoved { epoch: own.epoch }).await?;
+        let others = topology.regions.iter().filter(|region| region.name != self.membership.region());
+        let compare = async |region: &Region| {
+            anyhow::Ok(self.hear(&self.tell(&region.name, states.to_vec(), start).await?).await?)
+        };
+        join_all(others.map(compare).collect::<Vec<_>>()).await.into_iter().try_for_each(|heard| heard.map(drop))
+    }
+
     /// Tells `region` these rows of ours, read since `start`, and returns its own.
     pub(super) async fn tell(
         &self,

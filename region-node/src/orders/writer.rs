@@ -129,7 +129,7 @@ impl Lane {
         drop(permit);
         match result {
             // One held key or one bad row fails the statement. Apart, each key has only its own fate.
-            Err(StoreError::Contended | StoreError::Rejected(_)) => {
+            Err(StoreError::Contended | StoreError::Rejected(_) | StoreError::Unstorable) => {
                 join_all(by_key(batch).into_iter().map(|same_key| self.write_alone(same_key))).await;
             }
             result => answer(batch, result),

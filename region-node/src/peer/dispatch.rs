@@ -3,7 +3,11 @@
 use std::{sync::Arc, time::Instant};
 
 use homeward_placement::Slot;
-use homeward_proto::{Call, Reason, Refusal, Reply, Waits, admin::CallsInSecond, peer::SlotStates};
+use homeward_proto::{
+    Call, Reason, Refusal, Reply, Waits,
+    admin::CallsInSecond,
+    peer::{Sender, SlotStates},
+};
 
 use crate::{
     audit,
@@ -29,7 +33,17 @@ pub(crate) struct Dispatcher {
 
 impl Dispatcher {
     /// Every answer leaves through here, so here is where one that rests on a read waits for a standby.
-    pub(super) async fn dispatch(&self, call: Call, cluster_id: &str, asker: Asker<'_>) -> Result<Reply, Declined> {
+    pub(super) async fn dispatch(
+        &self,
+        call: Call,
+        cluster_id: &str,
+        sender: Option<Box<Sender>>,
+        asker: Asker<'_>,
+    ) -> Result<Reply, Declined> {
+        // Release 1 names no sender, and is believed.
+        if let Some(sender) = sender {
+            Box::pin(self.membership.check_sender(*sender, asker.deadline)).await?;
+        }
         // A probe is answered from the monitor's copy, which its beat vouched for. A verdict ends in its own write.
         let (start, vouches_for_itself) = (Instant::now(), matches!(call, Call::Describe(_) | Call::SettleLoss(_)));
         let answer = self.answer(call, cluster_id, asker).await;
@@ -75,6 +89,7 @@ impl Dispatcher {
             Call::UpdateOrderStatus(call) => commands.set_status(*call, asker).await?.into(),
             Call::AbandonKey(call) => commands.abandon(*call, asker).await?.into(),
             Call::ClaimReference(call) => commands.hold_reference(*call, deadline).await?.into(),
+            Call::ReleaseReference(call) => commands.release_reference(*call, deadline).await?.into(),
             Call::Reconcile(call) => commands.reconcile(*call, asker).await?.into(),
             Call::ScanCommands(call) => commands.scan(*call).await?.into(),
             Call::ReadIntents(call) => commands.read_intents(*call).await?.into(),
@@ -93,6 +108,7 @@ impl Dispatcher {
                 membership.describe(*call).await.into()
             }
             Call::ReadRecentCalls(_) => calls.sum().into(),
+            Call::ConfirmMark(call) => membership.confirm_mark(call.mark.unwrap_or_default()).await?.into(),
             Call::StorePlan(call) => membership.store_plan(call.plan.unwrap_or_default()).await?.into(),
             Call::Activate(call) => membership.activate(&call.cluster_id).await?.into(),
             Call::Join(call) => membership.join(*call).await?.into(),
@@ -121,6 +137,8 @@ impl Dispatcher {
             Call::BeginMove(call) => moves.begin(*call, deadline).await?.into(),
             Call::Chunk(call) => moves.apply(*call).await?.into(),
             Call::CompareSlots(call) => SlotStates { states: moves.hear(&call.states).await? }.into(),
+            Call::YieldSlots(call) => moves.yield_slots(*call).await?.into(),
+            Call::MergeRows(call) => moves.merge(*call).await?.into(),
             Call::ReportSlots(call) => moves.report(call.find_strays).await?.into(),
         })
     }

@@ -58,7 +58,7 @@ impl PeerService for Peers {
 impl Peers {
     async fn accept(&self, role: PeerRole, mut requests: Streaming<ExchangeRequest>, replies: Replies) {
         let capacity = Arc::new(Semaphore::new(WEIGHT_PER_STREAM));
-        while let Ok(Some(ExchangeRequest { id, timeout_ms, cluster_id, traceparent, actor, call })) =
+        while let Ok(Some(ExchangeRequest { id, timeout_ms, cluster_id, traceparent, actor, sender, call })) =
             requests.message().await
         {
             let Some(call) = call else {
@@ -77,7 +77,7 @@ impl Peers {
             let (dispatcher, replies) = (self.dispatcher.clone(), replies.clone());
             self.stage.spawn(async move {
                 // Boxed, or it would be copied by each wrapper, and several times more by the spawn.
-                let work = Box::pin(dispatcher.dispatch(call, &cluster_id, Asker { actor: &actor, deadline }));
+                let work = Box::pin(dispatcher.dispatch(call, &cluster_id, sender, Asker { actor: &actor, deadline }));
                 let reply = Trace::continuing(&traceparent)
                     .run(|| tracing::info_span!("home", otel.kind = "server"), work)
                     .await;

@@ -27,7 +27,7 @@ use crate::{metrics::METRICS, settings::PaymentSettings};
 const API_VERSION: &str = "2024-06-20";
 const MAX_ANSWER_BYTES: usize = 4 << 20;
 
-/// Neither holds the provider's message, which can quote a payment method.
+/// None holds the provider's message, which can quote a payment method.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ProviderError {
     /// The provider looked at the request and said no, with this code.
@@ -36,6 +36,9 @@ pub(crate) enum ProviderError {
     /// The request may or may not have taken effect.
     #[error("no word from the provider: {0}")]
     InDoubt(String),
+    /// The request was turned away before it ran, or was never sent.
+    #[error("no word from the provider: {0}")]
+    NotRun(String),
 }
 
 #[derive(Clone)]
@@ -174,7 +177,7 @@ impl Provider {
         let outcome = match &result {
             Ok(_) => "ok",
             Err(ProviderError::Refused(_)) => "refused",
-            Err(ProviderError::InDoubt(_)) => "in_doubt",
+            Err(ProviderError::InDoubt(_) | ProviderError::NotRun(_)) => "in_doubt",
         };
         METRICS
             .provider_duration
@@ -187,7 +190,8 @@ impl Provider {
         Request { path, key, fields, .. }: Request<'_>,
     ) -> Result<T, ProviderError> {
         let broken = |error: reqwest::Error| {
-            ProviderError::InDoubt(anyhow::Error::new(error.without_url()).root_cause().to_string())
+            let kind = if error.is_connect() { ProviderError::NotRun } else { ProviderError::InDoubt };
+            kind(anyhow::Error::new(error.without_url()).root_cause().to_string())
         };
         let mut url = self.base.clone();
         url.path_segments_mut().expect("an http URL").pop_if_empty().push("v1").extend(path);
@@ -214,7 +218,10 @@ impl Provider {
                 let code = serde_json::from_slice::<ErrorBody>(&body).ok().and_then(ErrorBody::refusal_code);
                 Err(code.map_or_else(in_doubt, ProviderError::Refused))
             }
-            // A bad secret, a rate limit or a conflict says nothing of the card, and a 500 may yet take effect.
+            StatusCode::UNAUTHORIZED | StatusCode::TOO_MANY_REQUESTS => {
+                Err(ProviderError::NotRun(format!("HTTP {}", status.as_u16())))
+            }
+            // A conflict says nothing of the card, and a 500 may yet take effect.
             _ => Err(in_doubt()),
         }
     }

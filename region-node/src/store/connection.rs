@@ -3,12 +3,15 @@
 //! Dropping a query's future does not stop the query. Without this, the next borrower would queue behind it, or find
 //! itself inside someone else's transaction.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use deadpool_postgres::Object;
+use deadpool::managed::Object;
 use tokio_postgres::{Row, types::ToSql};
 
-use super::StoreError;
+use super::{
+    StoreError,
+    primary::{Connector, Primary},
+};
 
 /// Above the server's statement timeout, so it fires only when the server is silent.
 const ANSWER_WITHIN: Duration = Duration::from_secs(6);
@@ -16,24 +19,30 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(6);
 pub(super) type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
 
 pub(crate) struct Connection {
-    client: Option<Object>,
+    client: Option<Object<Connector>>,
+    primary: Arc<Primary>,
     in_doubt: bool,
     in_transaction: bool,
 }
 
 impl Connection {
-    pub(super) fn new(client: Object) -> Self {
-        Self { client: Some(client), in_doubt: false, in_transaction: false }
+    pub(super) fn new(client: Object<Connector>, primary: Arc<Primary>) -> Self {
+        Self { client: Some(client), primary, in_doubt: false, in_transaction: false }
     }
 
     pub(super) async fn query(&mut self, sql: &str, parameters: Parameters<'_>) -> Result<Vec<Row>, StoreError> {
         let client = self.client.as_ref().expect("taken only on drop");
         self.in_doubt = true;
         let run = async { client.query(&client.prepare_cached(sql).await?, parameters).await };
-        let result = match tokio::time::timeout(ANSWER_WITHIN, run).await {
+        let mut result = match tokio::time::timeout(ANSWER_WITHIN, run).await {
             Ok(result) => result.map_err(StoreError::from),
             Err(_) => Err(StoreError::Unavailable("no answer in time".to_owned())),
         };
+        if !self.in_transaction
+            && let Some(xid) = client.take_receipt()
+        {
+            result = result.and_then(|rows| self.primary.keep_receipt(xid, client).map(|()| rows));
+        }
         self.in_doubt = matches!(result, Err(StoreError::Unavailable(_)));
         result
     }
@@ -57,9 +66,8 @@ impl Connection {
 
     /// Only if every statement succeeded: Postgres answers a failed transaction's commit without an error.
     pub(crate) async fn commit(&mut self) -> Result<(), StoreError> {
-        self.query("commit", &[]).await?;
         self.in_transaction = false;
-        Ok(())
+        self.query("commit", &[]).await.map(drop)
     }
 
     /// Keeps it out of its pool, so that the next borrower looks for the primary anew.
@@ -69,6 +77,7 @@ impl Connection {
 
     pub(crate) async fn roll_back(&mut self) -> Result<(), StoreError> {
         self.query("rollback", &[]).await?;
+        self.client.iter().for_each(|client| _ = client.take_receipt());
         self.in_transaction = false;
         Ok(())
     }

@@ -2,21 +2,20 @@
 
 use std::{
     sync::Arc,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
-use anyhow::Context;
-use deadpool_postgres::{Manager, ManagerConfig, Pool, Runtime, Status};
-use homeward_runtime::PostgresUrl;
+use deadpool::{Runtime, Status};
 use tokio::{
     sync::{Mutex, watch},
     time::timeout,
 };
-use tokio_postgres::Config;
 
 use super::{
-    Connection, StoreError, history,
-    primary::{CONNECT_WITHIN, Connector, Primary, Trust},
+    Connection, StoreError,
+    primary::{Connector, Primary, Trust},
+    session::{Hosts, Settings},
+    standbys,
 };
 use crate::settings::DatabaseSettings;
 
@@ -28,22 +27,19 @@ const MOVE_CONNECTIONS: usize = 4;
 const RELAY_CONNECTIONS: usize = 2;
 const LETTER_CONNECTIONS: usize = 2;
 const STANDBY_WITHIN: Duration = Duration::from_secs(2);
-/// A migration has no time limit, so this is what ends one whose server has vanished.
-const KEEPALIVE: Duration = Duration::from_secs(5);
+const CONNECT_WITHIN: Duration = Duration::from_secs(2);
+/// The monitor also checks for a pooler, and commits.
+pub(super) const SEARCH_WITHIN: Duration = Duration::from_secs(3);
 const BORROW_WITHIN: Duration = Duration::from_secs(2);
 
-/// Set on every connection, whatever the server's defaults. The fence needs READ COMMITTED, an answer promises that
-/// its commit is durable, and a suspended node must not hold locks for ever. Plans are cached, so one that was
-/// made while a drained region's tables were empty must not scan them once they fill. A cancelled wait for a standby
-/// shows only as a warning.
-const SESSION: &str = "-c default_transaction_isolation=read\\ committed -c synchronous_commit=on \
-                       -c statement_timeout=5s -c idle_in_transaction_session_timeout=5s -c jit=off \
-                       -c enable_seqscan=off -c client_min_messages=warning";
 /// Short, because a whole batch waits for one held key. The batch's plan does not depend on its values.
-const BATCH_SESSION: &str = "-c lock_timeout=100ms -c plan_cache_mode=force_generic_plan";
+const BATCH_SESSION: Settings<'_> = &[("lock_timeout", "100ms"), ("plan_cache_mode", "force_generic_plan")];
 /// Planning would cost a save as much as running it. A bitmap scan would read a whole queue to take its head.
-const COMMAND_SESSION: &str = "-c lock_timeout=1s -c plan_cache_mode=force_generic_plan -c enable_bitmapscan=off";
-const GENERAL_SESSION: &str = "-c lock_timeout=1s";
+const COMMAND_SESSION: Settings<'_> =
+    &[("lock_timeout", "1s"), ("plan_cache_mode", "force_generic_plan"), ("enable_bitmapscan", "off")];
+const GENERAL_SESSION: Settings<'_> = &[("lock_timeout", "1s")];
+
+type Pool = deadpool::managed::Pool<Connector>;
 
 /// Separate pools, so that orders, payments, reads, moves, events and replays cannot starve each other, or make the
 /// database look dead.
@@ -66,34 +62,16 @@ pub(crate) struct Database {
 
 impl Database {
     pub(crate) fn new(settings: &DatabaseSettings) -> anyhow::Result<Self> {
-        let url = PostgresUrl::parse(&settings.database_url).context("cannot use the `database_url`")?;
-        let config: Config = url.for_driver().parse().context("cannot use the `database_url`")?;
-        url.tls_config().context("cannot use the `database_url`")?;
-        let primary = Primary::new(url);
-        let pool = |size, session: &str, searches| {
-            let mut config = config.clone();
-            config.options(format!("{} {SESSION} {session}", config.get_options().unwrap_or_default()));
-            config
-                .application_name("homeward")
-                .keepalives_idle(KEEPALIVE)
-                .keepalives_interval(KEEPALIVE)
-                .keepalives_retries(3);
-            Pool::builder(Manager::from_connect(
-                config,
-                Connector { primary: primary.clone(), searches },
-                ManagerConfig::default(),
-            ))
-            .max_size(size)
-            .runtime(Runtime::Tokio1)
-            .create_timeout(Some(CONNECT_WITHIN))
-            .wait_timeout(Some(BORROW_WITHIN))
-        };
-        let checked = |size, session| {
-            pool(size, session, false)
-                .post_create(primary.check_new_connections())
-                .pre_recycle(primary.drop_old_connections())
+        let primary = Primary::new(Hosts::parse(&settings.database_url)?);
+        let pool = |size, settings, is_monitor| {
+            Pool::builder(Connector { primary: primary.clone(), settings, is_monitor })
+                .max_size(size)
+                .runtime(Runtime::Tokio1)
+                .create_timeout(Some(if is_monitor { SEARCH_WITHIN } else { CONNECT_WITHIN }))
+                .wait_timeout(Some(BORROW_WITHIN))
                 .build()
         };
+        let checked = |size, settings| pool(size, settings, false);
         let write_lanes = settings.write_lanes.into();
         Ok(Self {
             batches: checked(write_lanes + LONE_WRITE_CONNECTIONS, BATCH_SESSION)?,
@@ -105,7 +83,7 @@ impl Database {
             new_events: watch::Sender::new(()),
             barrier: checked(1, GENERAL_SESSION)?,
             last_barrier: Arc::new(Mutex::new((Instant::now(), Ok(())))),
-            monitor: pool(1, GENERAL_SESSION, true).build()?,
+            monitor: pool(1, GENERAL_SESSION, true)?,
             write_lanes,
             primary,
         })
@@ -131,28 +109,28 @@ impl Database {
     }
 
     pub(crate) async fn connection(&self) -> Result<Connection, StoreError> {
-        Ok(Connection::new(self.general.get().await?))
+        self.borrow(&self.general).await
     }
 
     pub(crate) async fn batch_connection(&self) -> Result<Connection, StoreError> {
-        Ok(Connection::new(self.batches.get().await?))
+        self.borrow(&self.batches).await
     }
 
     pub(crate) async fn command_connection(&self) -> Result<Connection, StoreError> {
-        Ok(Connection::new(self.commands.get().await?))
+        self.borrow(&self.commands).await
     }
 
     pub(crate) async fn move_connection(&self) -> Result<Connection, StoreError> {
-        Ok(Connection::new(self.moves.get().await?))
+        self.borrow(&self.moves).await
     }
 
     pub(crate) async fn relay_connection(&self) -> Result<Connection, StoreError> {
-        Ok(Connection::new(self.relay.get().await?))
+        self.borrow(&self.relay).await
     }
 
     /// For dead letters and replays.
     pub(crate) async fn letter_connection(&self) -> Result<Connection, StoreError> {
-        Ok(Connection::new(self.letters.get().await?))
+        self.borrow(&self.letters).await
     }
 
     /// Wakes this node's relay after a commit. `NOTIFY` would make all commits take turns.
@@ -165,12 +143,30 @@ impl Database {
     }
 
     pub(crate) async fn monitor_connection(&self) -> Result<Connection, StoreError> {
-        Ok(Connection::new(self.monitor.get().await?))
+        self.borrow(&self.monitor).await
     }
 
     /// Lets the other pools connect to the database that the monitor has seen, and to no other.
     pub(crate) fn trust(&self, trust: Option<Trust>) {
         self.primary.set_trust(trust);
+    }
+
+    async fn borrow(&self, pool: &Pool) -> Result<Connection, StoreError> {
+        Ok(Connection::new(pool.get().await?, self.primary.clone()))
+    }
+
+    pub(crate) fn trusts(&self, start_time: SystemTime) -> bool {
+        self.primary.trusts(start_time)
+    }
+
+    /// Of this node's writes that were acknowledged after its last beat, oldest first.
+    pub(crate) fn receipts(&self) -> Vec<u64> {
+        self.primary.receipts()
+    }
+
+    /// Call this when a later beat has been acknowledged.
+    pub(crate) fn forget_receipts(&self, oldest: usize) {
+        self.primary.forget_receipts(oldest);
     }
 
     /// For settling a loss, when only the monitor may be able to connect.
@@ -187,21 +183,17 @@ impl Database {
     /// A commit can be visible here and yet on no standby, and a deposed primary still answers reads. A later commit that
     /// a standby has acknowledged rules out both, and one serves every caller that was waiting when it began.
     pub(crate) async fn vouch_for_reads(&self, start: Instant) -> Result<(), StoreError> {
-        if self.primary.is_synchronous() == Some(false) && !self.primary.has_changed_since(start) {
-            return Ok(());
+        if self.primary.is_synchronous() == Some(false) {
+            return self.primary.check_unchanged_since(start);
         }
         let asked = Instant::now();
         let mut last = self.last_barrier.lock().await;
         if last.0 <= asked {
-            let commit = async { history::await_standby(&mut Connection::new(self.barrier.get().await?)).await };
+            let commit = async { standbys::await_acknowledgement(&mut self.borrow(&self.barrier).await?).await };
             let silent = |_| StoreError::Unavailable("no standby has acknowledged a commit in time".to_owned());
             *last = (Instant::now(), timeout(STANDBY_WITHIN, commit).await.map_err(silent).flatten());
         }
         last.1.clone()?;
-        if self.primary.has_changed_since(start) {
-            Err(StoreError::Unavailable("its primary has just changed".to_owned()))
-        } else {
-            Ok(())
-        }
+        self.primary.check_unchanged_since(start)
     }
 }

@@ -1,4 +1,4 @@
-use deadpool_postgres::{HookError, PoolError, TimeoutType};
+use deadpool::managed::{PoolError, TimeoutType};
 use homeward_runtime::error_chain;
 use tokio_postgres::error::SqlState;
 
@@ -17,6 +17,9 @@ pub(crate) enum StoreError {
     /// The data or the statement is at fault. Nothing committed.
     #[error("the database refused a statement: {0}")]
     Rejected(String),
+    /// Nothing committed.
+    #[error("the request has text that the home's database cannot store, because its encoding is not UTF8")]
+    Unstorable,
 }
 
 impl From<tokio_postgres::Error> for StoreError {
@@ -27,6 +30,8 @@ impl From<tokio_postgres::Error> for StoreError {
         let text = format!("{} ({})", cause.message(), code.code());
         if [SqlState::LOCK_NOT_AVAILABLE, SqlState::T_R_DEADLOCK_DETECTED].contains(code) {
             Self::Contended
+        } else if *code == SqlState::UNTRANSLATABLE_CHARACTER {
+            Self::Unstorable
         } else if ["22", "23", "54", "P0"].iter().any(|class| code.code().starts_with(class)) {
             // Bad data, a broken constraint, a limit, or an error raised by a function.
             Self::Rejected(text)
@@ -36,12 +41,11 @@ impl From<tokio_postgres::Error> for StoreError {
     }
 }
 
-impl From<PoolError> for StoreError {
-    fn from(error: PoolError) -> Self {
+impl From<PoolError<StoreError>> for StoreError {
+    fn from(error: PoolError<StoreError>) -> Self {
         match error {
             PoolError::Timeout(TimeoutType::Wait) => Self::Busy,
-            PoolError::Backend(error) | PoolError::PostCreateHook(HookError::Backend(error)) => error.into(),
-            PoolError::PostCreateHook(HookError::Message(why)) => Self::Unavailable(why.into_owned()),
+            PoolError::Backend(error) => error,
             other => Self::Unavailable(other.to_string()),
         }
     }

@@ -1,60 +1,128 @@
-//! The `lives` table, and whether the database has all the history that it should.
+//! The `lives` and `receipts` tables, and whether the database has all the history that it should.
+
+use std::time::{Duration, SystemTime};
 
 use homeward_proto::{
     admin::Protection,
     peer::{Mark, Marks},
 };
+use homeward_runtime::clock_offset;
 use prost::Message;
 use uuid::Uuid;
 
 use super::{
-    Connection, StoreError,
-    primary::{AWAIT_STANDBY, NO_STANDBY, TIMELINE},
+    Connection, StoreError, column,
+    setup::{SETUP, setup_in},
+    standbys::{STANDBYS, protection_in},
 };
+use crate::domain::Setup;
+
+/// A node that has not beaten for this long has stopped writing.
+const LIFE_ENDS_AFTER: Duration = Duration::from_secs(10);
+
+pub(super) const TIMELINE: &str = "select left(pg_walfile_name('0/1'), 8)";
 
 pub(crate) struct Server {
-    pub(crate) timeline: String,
+    pub(crate) start_time: SystemTime,
     pub(crate) protection: Protection,
+    pub(crate) setup: Setup,
+    /// Seconds by which its clock is ahead.
+    pub(crate) clock_offset: f64,
     pub(crate) era: i64,
     pub(crate) went_back: bool,
+    pub(crate) has_exposed_lives: bool,
 }
 
-/// Fails unless the server is a primary that can expect its commits to be acknowledged.
-pub(crate) async fn server(connection: &mut Connection) -> Result<Server, StoreError> {
-    // The function behind `pg_stat_replication`, which would also copy the state of every session.
-    let sql = format!(
-        "select {TIMELINE}, is_synchronous,
-            (select count(*) from pg_stat_get_wal_senders()
-             where sync_state is distinct from 'async' or not is_synchronous),
-            era, went_back
-        from membership, (select current_setting('synchronous_standby_names') <> '' as is_synchronous) setting"
-    );
-    let row = connection.query_one(&sql, &[]).await?;
-    let protection = Protection { synchronous: row.get(1), standbys: row.get::<_, i64>(2) as u32 };
-    if protection.synchronous && protection.standbys == 0 {
-        connection.discard();
-        return Err(StoreError::Unavailable(NO_STANDBY.to_owned()));
+impl Server {
+    /// Whether a standby that lacks an acknowledged commit could be promoted.
+    pub(crate) fn is_exposed(&self) -> bool {
+        !self.protection.synchronous && self.protection.standbys > 0
     }
-    Ok(Server { timeline: row.get(0), protection, era: row.get(3), went_back: row.get(4) })
 }
 
-/// If the database lacks the mark's history, records that it went back, and says so.
-pub(crate) async fn hold_to(connection: &mut Connection, mark: &Mark) -> Result<bool, StoreError> {
-    let sql = "update membership set went_back = true where not remembers($1, $2, $3, $4) returning 1";
-    let [incarnation, life] = [&mark.incarnation, &mark.life].map(|id| id.parse::<Uuid>().unwrap_or_default());
-    Ok(!connection.query(sql, &[&incarnation, &mark.era, &life, &mark.beats]).await?.is_empty())
+/// Fails unless the server can expect its commits to be acknowledged.
+pub(crate) async fn server(connection: &mut Connection) -> Result<Server, StoreError> {
+    let sql = format!(
+        "select pg_postmaster_start_time() as start_time, clock_timestamp() as clock, era, went_back,
+            exists (select from lives where exposed_on is not null) as has_exposed_lives, standbys.*, {SETUP}
+        from membership, {STANDBYS}"
+    );
+    let asked = SystemTime::now();
+    let row = connection.query_one(&sql, &[]).await?;
+    Ok(Server {
+        start_time: row.get("start_time"),
+        protection: protection_in(&row).inspect_err(|_| connection.discard())?,
+        setup: setup_in(&row),
+        clock_offset: clock_offset(asked, row.get("clock")),
+        era: row.get("era"),
+        went_back: row.get("went_back"),
+        has_exposed_lives: row.get("has_exposed_lives"),
+    })
 }
 
-pub(crate) async fn record_going_back(connection: &mut Connection, incarnation: &str) -> Result<bool, StoreError> {
-    let sql = "update membership set went_back = true where incarnation = $1::text::uuid returning 1";
-    Ok(!connection.query(sql, &[&incarnation]).await?.is_empty())
+/// It changes with each promotion. Some managed services refuse the function, so ask only where there are standbys.
+pub(crate) async fn timeline(connection: &mut Connection) -> Result<String, StoreError> {
+    Ok(connection.query_one(TIMELINE, &[]).await?.get(0))
+}
+
+/// Whether the database has the mark's history, or need not have it.
+pub(crate) async fn remembers(connection: &mut Connection, mark: &Mark) -> Result<bool, StoreError> {
+    let sql = "select remembers($1, $2, $3, $4)";
+    let parameters = (id_in(&mark.incarnation), id_in(&mark.life));
+    Ok(connection.query_one(sql, &[&parameters.0, &mark.era, &parameters.1, &mark.beats]).await?.get(0))
+}
+
+/// Whether the database has each of these commits of a life. An id alone proves nothing: a new timeline uses it again.
+pub(crate) async fn has_receipts(connection: &mut Connection, life: &str, xids: &[u64]) -> Result<bool, StoreError> {
+    let sql = "select not exists (
+        select from lives, unnest($2::text[]::xid8[]) acknowledged
+        where id = $1 and acknowledged >= horizon and not exists (select from receipts where (life, xid) = (id, acknowledged))
+    )";
+    Ok(connection.query_one(sql, &[&id_in(life), &column(xids, u64::to_string)]).await?.get(0))
+}
+
+pub(crate) async fn record_going_back(connection: &mut Connection) -> Result<(), StoreError> {
+    connection.query("update membership set went_back = true", &[]).await.map(drop)
+}
+
+/// Records that `checked_life` has lost nothing to a promotion, and forgets lives that ended before any. Says whether
+/// some life of an earlier timeline has yet to say the same.
+pub(crate) async fn has_unconfirmed_lives(
+    connection: &mut Connection,
+    checked_life: Option<&str>,
+    timeline: &str,
+) -> Result<bool, StoreError> {
+    let sql = "with cleared as (
+            update lives set exposed_on = null
+            where (exposed_on <> $2 and id = $1) or (exposed_on = $2 and beat_time < now() - make_interval(secs => $3))
+        )
+        select exists (select from lives where exposed_on <> $2 and id is distinct from $1)";
+    let (life, silence) = (checked_life.map(id_in), LIFE_ENDS_AFTER.as_secs_f64());
+    Ok(connection.query_one(sql, &[&life, &timeline, &silence]).await?.get(0))
 }
 
 /// Returns the life's new count. As a write, it also vouches for what the connection has read.
-pub(crate) async fn beat(connection: &mut Connection, life: &str, witnessed: &Marks) -> Result<i64, StoreError> {
-    let sql = "insert into lives (id, beats, witnessed) values ($1::text::uuid, 1, $2)
-        on conflict (id) do update set beats = lives.beats + 1, beat_time = now(), witnessed = $2 returning beats";
-    Ok(connection.query_one(sql, &[&life, &witnessed.encode_to_vec()]).await?.get(0))
+pub(crate) async fn beat(
+    connection: &mut Connection,
+    life: &str,
+    witnessed: &Marks,
+    exposed_on: Option<&str>,
+) -> Result<i64, StoreError> {
+    let sql = "with covered as (
+            delete from receipts
+            where life = $1 and xid >= (select horizon from lives where id = $1) and xid < pg_snapshot_xmin(pg_current_snapshot())
+        )
+        insert into lives (id, beats, witnessed, horizon, exposed_on) values ($1, 1, $2, pg_snapshot_xmin(pg_current_snapshot()), $3)
+        on conflict (id) do update
+        set (beats, beat_time, witnessed, horizon, exposed_on) = (lives.beats + 1, now(), $2, excluded.horizon, $3)
+        returning beats";
+    Ok(connection.query_one(sql, &[&id_in(life), &witnessed.encode_to_vec(), &exposed_on]).await?.get(0))
+}
+
+/// A node's last write. A standby that has it has all the others.
+pub(crate) async fn end_life(connection: &mut Connection, life: &str) -> Result<(), StoreError> {
+    let sql = "with covered as (delete from receipts where life = $1) update lives set exposed_on = null where id = $1";
+    connection.query(sql, &[&id_in(life)]).await.map(drop)
 }
 
 /// What the region's nodes last heard of every region.
@@ -65,12 +133,11 @@ pub(crate) async fn witnessed(connection: &mut Connection) -> Result<Marks, Stor
 
 /// The era comes from the clock, because the database may also have lost the last era's number.
 pub(crate) async fn start_new_era(connection: &mut Connection) -> Result<(), StoreError> {
-    let sql = "update membership set went_back = false, era = greatest(era + 1, extract(epoch from now())::bigint) where went_back";
+    let sql = "with forgiven as (update lives set exposed_on = null where exposed_on is not null)
+        update membership set went_back = false, era = greatest(era + 1, extract(epoch from now())::bigint)";
     connection.query(sql, &[]).await.map(drop)
 }
 
-/// Succeeds once all that the connection has read is sure to outlive a failover.
-pub(crate) async fn await_standby(connection: &mut Connection) -> Result<(), StoreError> {
-    let rows = connection.query(&format!("select {AWAIT_STANDBY}"), &[]).await?;
-    rows.first().map(drop).ok_or_else(|| StoreError::Unavailable(NO_STANDBY.to_owned()))
+fn id_in(text: &str) -> Uuid {
+    text.parse().unwrap_or_default()
 }

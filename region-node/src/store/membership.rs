@@ -19,12 +19,14 @@ pub(crate) struct MembershipRow {
 }
 
 /// What `earlier` could not see was written at or after its horizon, so a change that commits late is not missed.
+/// An id that this server has not reached came with a dump, and is no change.
 pub(crate) async fn read(
     connection: &mut Connection,
     earlier: Option<&MembershipRow>,
 ) -> Result<MembershipRow, StoreError> {
     let sql = "select incarnation, active, topology, pg_snapshot_xmin(pg_current_snapshot())::text,
-                      exists (select from slots where changed_by >= $1::text::xid8)
+                      exists (select from slots
+                              where changed_by >= $1::text::xid8 and changed_by < pg_snapshot_xmax(pg_current_snapshot()))
                from membership";
     let row = connection.query_one(sql, &[&earlier.map_or("0", |earlier| &earlier.horizon)]).await?;
     let topology = row.get::<_, Option<&[u8]>>(2).map(Topology::decode).transpose()?;

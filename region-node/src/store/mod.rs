@@ -1,6 +1,7 @@
 //! All SQL, with a module per subject. Use cases write slot data only behind `fence()`, and read it with its slot's row.
 
 pub(crate) mod audit;
+pub(crate) mod backup;
 pub(crate) mod commands;
 mod connection;
 mod database;
@@ -12,14 +13,18 @@ pub(crate) mod keys;
 pub(crate) mod letter_scans;
 pub(crate) mod letters;
 pub(crate) mod membership;
+pub(crate) mod merge;
 pub(crate) mod mover;
 pub(crate) mod orders;
 mod primary;
 pub(crate) mod references;
 pub(crate) mod replays;
 mod schema;
+mod session;
+pub(crate) mod setup;
 pub(crate) mod slot_tables;
 pub(crate) mod slots;
+pub(crate) mod standbys;
 pub(crate) mod timeline;
 pub(crate) mod topologies;
 
@@ -27,6 +32,8 @@ pub(crate) use connection::Connection;
 pub(crate) use database::Database;
 pub(crate) use error::StoreError;
 pub(crate) use primary::Trust;
+pub(crate) use schema::known_migrations;
+pub(crate) use session::Hosts;
 
 /// One value of each row. Batches go to Postgres as an array per column.
 fn column<'a, R, T>(rows: &'a [R], value: impl Fn(&'a R) -> T) -> Vec<T> {

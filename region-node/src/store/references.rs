@@ -24,6 +24,20 @@ pub(crate) async fn claim(
     connection.query(sql, &[&slot, &tenant, &reference, &order.uuid(), &replaces.map(OrderId::uuid)]).await.map(drop)
 }
 
+/// The caller's transaction must have fenced the reference's slot.
+pub(crate) async fn release(
+    connection: &mut Connection,
+    tenant: &str,
+    reference: &str,
+    holder: OrderId,
+) -> Result<(), StoreError> {
+    let sql = "delete from client_references where (slot, tenant_id, reference, order_id) = ($1, $2, $3, $4)";
+    connection
+        .query(sql, &[&i16::from(Slot::of_key(tenant, reference)), &tenant, &reference, &holder.uuid()])
+        .await
+        .map(drop)
+}
+
 pub(crate) async fn holder(connection: &mut Connection, tenant: &str, reference: &str) -> Fenced<Option<OrderId>> {
     let sql = "select h.*, r.order_id
                from slot_homes h left join client_references r on (r.slot, r.tenant_id, r.reference) = ($1, $2, $3)

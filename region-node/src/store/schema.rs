@@ -1,11 +1,16 @@
 //! Bringing the schema up to date.
 
-use deadpool_postgres::Object;
+use deadpool::managed::Object;
 use homeward_runtime::error_chain;
 
 use super::{Database, StoreError, column};
 
 refinery::embed_migrations!("migrations");
+
+/// The version and checksum of each migration of this release.
+pub(crate) fn known_migrations() -> Vec<(i32, String)> {
+    column(migrations::runner().get_migrations(), |each| (each.version(), each.checksum().to_string()))
+}
 
 impl Database {
     /// Safe when several nodes start at once, and on a schema that a later release has extended.
@@ -20,7 +25,7 @@ impl Database {
                     select pg_advisory_lock(18519, -1)";
         client.batch_execute(lock).await?;
         let report =
-            runner.run_async(&mut *client).await.map_err(|error| StoreError::Unavailable(error_chain(&error)))?;
+            runner.run_async(&mut **client).await.map_err(|error| StoreError::Unavailable(error_chain(&error)))?;
         for migration in report.applied_migrations() {
             tracing::info!(%migration, "migrated");
         }

@@ -15,7 +15,7 @@ use super::{Connection, StoreError, column};
 pub(crate) struct SlotTable {
     pub(crate) name: String,
     /// The name, quoted for SQL.
-    table: String,
+    pub(super) table: String,
     /// The primary key's columns after `slot`, quoted for SQL.
     key: Vec<String>,
     columns: Vec<String>,
@@ -216,7 +216,7 @@ pub(crate) async fn approximate_rows(connection: &mut Connection) -> Result<u64,
 
 /// A parameter of a table's row type, already in binary form.
 #[derive(Debug)]
-struct Record<'a>(&'a [u8]);
+pub(super) struct Record<'a>(pub(super) &'a [u8]);
 
 impl ToSql for Record<'_> {
     fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {

@@ -4,16 +4,35 @@ use serde::Deserialize;
 
 /// What a valid token says of its bearer.
 #[derive(Debug, Deserialize)]
+#[serde(from = "NativeClaims")]
 pub struct Identity {
-    #[serde(rename = "sub")]
     pub subject: String,
-    #[serde(default)]
-    tenants: Vec<String>,
-    /// Text, because an issuer may add roles that are meant for other services.
+    pub(super) rights: Vec<Rights>,
+    pub(super) expires_at: f64,
+}
+
+/// The claims of a token that was made for Homeward.
+#[derive(Deserialize)]
+struct NativeClaims {
+    sub: String,
+    exp: f64,
     #[serde(default)]
     roles: Vec<String>,
-    #[serde(rename = "exp")]
-    pub(super) expires_at: f64,
+    #[serde(default)]
+    tenants: Vec<String>,
+}
+
+impl From<NativeClaims> for Identity {
+    fn from(NativeClaims { sub, exp, roles, tenants }: NativeClaims) -> Self {
+        Self { subject: sub, rights: vec![Rights::claimed(&roles, tenants)], expires_at: exp }
+    }
+}
+
+/// Each of these roles, for each of these tenants.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Rights {
+    pub(super) roles: Vec<Role>,
+    pub(super) tenants: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,16 +46,37 @@ pub enum Role {
 impl Identity {
     pub const EVERY_TENANT: &str = "*";
 
+    /// For any tenant, or for none.
     pub fn has_role(&self, role: Role) -> bool {
-        self.roles.iter().any(|held| held == role.name())
+        self.rights.iter().any(|rights| rights.roles.contains(&role))
     }
 
+    /// In any role.
     pub fn has_tenant(&self, tenant: &str) -> bool {
-        self.tenants.iter().any(|held| held == tenant || held == Self::EVERY_TENANT)
+        self.rights.iter().any(|rights| rights.cover(tenant))
+    }
+
+    pub fn has_role_for(&self, role: Role, tenant: &str) -> bool {
+        self.rights.iter().any(|rights| rights.roles.contains(&role) && rights.cover(tenant))
+    }
+}
+
+impl Rights {
+    /// An issuer may add roles that are meant for other services.
+    pub(super) fn claimed(roles: &[String], tenants: Vec<String>) -> Self {
+        Self { roles: roles.iter().filter_map(|name| Role::named(name)).collect(), tenants }
+    }
+
+    fn cover(&self, tenant: &str) -> bool {
+        self.tenants.iter().any(|held| held == tenant || held == Identity::EVERY_TENANT)
     }
 }
 
 impl Role {
+    pub(super) fn named(name: &str) -> Option<Self> {
+        [Self::Caller, Self::Viewer, Self::Operator, Self::Approver].into_iter().find(|role| role.name() == name)
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::Caller => "caller",

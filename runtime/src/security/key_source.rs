@@ -36,7 +36,8 @@ enum Place {
 
 impl KeySource {
     /// A bad file fails the start. An issuer that is down does not, or its outage would outlast it.
-    pub(super) async fn start(setting: &str, tokens: Arc<Tokens>, stage: &Stage) -> anyhow::Result<()> {
+    pub(super) async fn start(tokens: Arc<Tokens>, stage: &Stage) -> anyhow::Result<()> {
+        let setting = &tokens.issuer.jwks;
         let place = if setting.contains("://") { url_place(setting)? } else { Place::File(setting.into()) };
         let mut source = Self { place, tokens, loaded: None, problem: None };
         if let Place::File(_) = source.place {
@@ -96,7 +97,9 @@ impl Worker for KeySource {
 
     async fn run_once(&mut self) -> anyhow::Result<Pass> {
         if self.is_due() {
-            self.problem = self.reload().await.err().map(|error| format!("cannot use the `jwks`: {error:#}"));
+            let failure = self.reload().await.err();
+            let of_issuer = self.tokens.issuer.iss.as_ref().map(|iss| format!(" of {iss}")).unwrap_or_default();
+            self.problem = failure.map(|error| format!("cannot use the `jwks`{of_issuer}: {error:#}"));
         }
         self.problem.clone().map_or(Ok(Pass::IdleFor(LOOK_EVERY)), |problem| Err(anyhow!(problem)))
     }

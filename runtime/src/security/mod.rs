@@ -1,6 +1,7 @@
 //! Who may connect, and who they are. Peers prove it with a certificate, and everyone else with a token.
 
 mod identity;
+mod issuer;
 mod key_source;
 pub(crate) mod pem;
 mod tls;
@@ -20,34 +21,43 @@ pub use self::{
     tls::PeerRole,
     tokens::TokenError,
 };
-use self::{key_source::KeySource, tls::Tls, tokens::Tokens};
+use self::{issuer::Issuer, key_source::KeySource, tls::Tls, tokens::Tokens};
 use crate::{Port, Stage, settings::SecuritySettings};
 
 /// A cheap handle. Certificates and token keys behind it are reloaded as they change.
 #[derive(Clone)]
 pub struct Security {
     tls: Option<Arc<Tls>>,
-    tokens: Option<Arc<Tokens>>,
+    /// One for each issuer; none if tokens are not in use.
+    tokens: Arc<[Arc<Tokens>]>,
+    role: PeerRole,
     insecure: bool,
 }
 
 impl Security {
     pub(crate) async fn start(settings: &SecuritySettings, own_role: PeerRole, stage: &Stage) -> anyhow::Result<Self> {
-        let tokens = match (&settings.jwks, &settings.token_issuer, &settings.token_audience) {
-            (Some(jwks), Some(issuer), Some(audience)) => {
-                let tokens = Arc::new(Tokens::new(issuer, audience));
-                KeySource::start(jwks, tokens.clone(), stage).await?;
-                Some(tokens)
-            }
-            (None, None, None) => None,
+        let mut issuers = match (&settings.jwks, &settings.token_issuer, &settings.token_audience) {
+            (Some(jwks), Some(iss), Some(audience)) => vec![Issuer::native(iss, jwks, audience)],
+            (None, None, None) => Vec::new(),
             _ => bail!("`jwks`, `token_issuer` and `token_audience` must be set together"),
         };
-        Ok(Self { tls: Tls::start(settings, own_role, stage)?, tokens, insecure: settings.insecure })
+        issuers.extend(settings.token_issuers.as_deref().map(Issuer::read_all).transpose()?.unwrap_or_default());
+        Issuer::check_distinct(&issuers)?;
+        let tokens: Arc<[_]> = issuers.into_iter().map(Tokens::new).map(Arc::new).collect();
+        for of_issuer in tokens.iter() {
+            KeySource::start(of_issuer.clone(), stage).await?;
+        }
+        Ok(Self { tls: Tls::start(settings, own_role, stage)?, tokens, role: own_role, insecure: settings.insecure })
+    }
+
+    /// What this server is.
+    pub fn role(&self) -> PeerRole {
+        self.role
     }
 
     /// `None` if tokens are not in use, and everyone may do everything. `header` is the value of `authorization`.
     pub fn authenticate(&self, header: Option<&[u8]>) -> Result<Option<Arc<Identity>>, TokenError> {
-        self.tokens.as_ref().map(|tokens| tokens.check(header.ok_or(TokenError::Missing)?)).transpose()
+        (!self.tokens.is_empty()).then(|| tokens::check(&self.tokens, header.ok_or(TokenError::Missing)?)).transpose()
     }
 
     /// Judges by the connection's certificate alone, so no metadata can make a caller a peer.
@@ -74,7 +84,7 @@ impl Security {
     }
 
     pub(crate) fn check_exposure(&self, port: Port, address: SocketAddr) -> anyhow::Result<()> {
-        let missing = match (self.tls.is_some(), self.tokens.is_some() || port != Port::Public) {
+        let missing = match (self.tls.is_some(), !self.tokens.is_empty() || port != Port::Public) {
             _ if address.ip().is_loopback() => return Ok(()),
             (true, true) => return Ok(()),
             (false, true) => "TLS (`tls_cert`)",

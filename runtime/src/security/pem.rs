@@ -4,6 +4,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context, ensure};
@@ -12,6 +13,7 @@ use rustls::{
     crypto::{CryptoProvider, aws_lc_rs},
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
+use x509_cert::{Certificate, der::Decode};
 
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(aws_lc_rs::default_provider())
@@ -34,6 +36,12 @@ impl PemFile {
         let certificates = certificates.with_context(|| format!("{} is not PEM", self.path.display()))?;
         ensure!(!certificates.is_empty(), "{} has no certificate", self.path.display());
         Ok(certificates)
+    }
+
+    /// When each certificate expires, from the Unix epoch.
+    pub(crate) fn expiry_times(&self) -> Vec<Duration> {
+        let parsed = self.certificates().into_iter().flatten().filter_map(|der| Certificate::from_der(&der).ok());
+        parsed.map(|certificate| certificate.tbs_certificate.validity.not_after.to_unix_duration()).collect()
     }
 
     pub(crate) fn roots(&self) -> anyhow::Result<RootCertStore> {

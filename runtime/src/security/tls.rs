@@ -3,6 +3,7 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail, ensure};
+use opentelemetry::KeyValue;
 use parking_lot::RwLock;
 use rustls::{
     ServerConfig,
@@ -13,7 +14,7 @@ use rustls::{
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use super::pem::{PemFile, provider};
-use crate::{Pass, Stage, Worker, settings::SecuritySettings};
+use crate::{Pass, Stage, Worker, settings::SecuritySettings, telemetry::observe_gauge};
 
 const RELOAD_EVERY: Duration = Duration::from_secs(1);
 
@@ -48,6 +49,8 @@ pub(super) struct Configs {
     pub(super) for_callers: Arc<ServerConfig>,
     pub(super) for_peers: Arc<ServerConfig>,
     pub(super) to_peers: ClientTlsConfig,
+    /// By setting, from the Unix epoch.
+    expiry_times: [(&'static str, Option<Duration>); 3],
 }
 
 /// The certificate, its key, the peer certificate, its key, and the peers' authorities.
@@ -70,6 +73,17 @@ impl Tls {
         let loaded = read(&paths)?;
         let tls = Arc::new(Self(RwLock::new(Arc::new(Configs::of(&loaded, role)?))));
         stage.drive(Reloader { tls: tls.clone(), role, paths, loaded });
+        let observed = tls.clone();
+        observe_gauge(
+            ("homeward.certificate_expiry_timestamp", "s"),
+            "When the certificates in use expire",
+            move |gauge| {
+                for (setting, time) in observed.current().expiry_times {
+                    time.into_iter()
+                        .for_each(|time| gauge.observe(time.as_secs_f64(), &[KeyValue::new("setting", setting)]));
+                }
+            },
+        );
         Ok(Some(tls))
     }
 
@@ -96,6 +110,12 @@ impl Configs {
                 .domain_name(PeerRole::Node.name())
                 .ca_certificate(Certificate::from_pem(&ca.text))
                 .identity(Identity::from_pem(&peer_cert.text, &peer_key.text)),
+            // A chain needs all its certificates. Of several authorities, the older ones are on their way out.
+            expiry_times: [
+                ("tls_cert", cert.expiry_times().into_iter().min()),
+                ("peer_cert", peer_cert.expiry_times().into_iter().min()),
+                ("peer_ca", ca.expiry_times().into_iter().max()),
+            ],
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Checking bearer tokens against the issuer's public keys.
+//! Checking bearer tokens against their issuer's public keys.
 
 use std::{
     collections::HashMap,
@@ -11,13 +11,15 @@ use std::{
 use anyhow::{Context, ensure};
 use jsonwebtoken::{
     AlgorithmFamily, DecodingKey, Validation,
+    dangerous::insecure_decode_claims,
     errors::ErrorKind,
     get_current_timestamp,
     jwk::{JwkSet, PublicKeyUse},
 };
 use parking_lot::RwLock;
+use serde_json::Value;
 
-use super::Identity;
+use super::{Identity, issuer::Issuer};
 
 /// For clocks that differ.
 const LEEWAY_SECONDS: u64 = 30;
@@ -29,7 +31,7 @@ const MAX_REMEMBERED_BYTES: usize = 4 << 20;
 pub enum TokenError {
     #[error("the call needs a token, as `authorization: Bearer TOKEN`")]
     Missing,
-    #[error("the token is not a JWT with `sub`, `iss`, `aud` and `exp`, and lists for `tenants` and `roles`")]
+    #[error("the token is not a JWT with `sub`, `iss`, `aud` and `exp`, and text or lists for its tenants and roles")]
     Malformed,
     #[error("the token is not signed by a key that this server knows")]
     BadSignature,
@@ -43,9 +45,9 @@ pub enum TokenError {
     NoKeys,
 }
 
+/// One issuer's.
 pub(super) struct Tokens {
-    issuer: String,
-    audience: String,
+    pub(super) issuer: Issuer,
     keys: RwLock<Arc<Keys>>,
     /// A token named a key that is not known, so the issuer may have a new one.
     pub(super) missed_a_key: AtomicBool,
@@ -64,15 +66,36 @@ struct Remembered {
     bytes: usize,
 }
 
+/// `header` is the value of `authorization`. The token's own word picks the issuer, whose keys must then bear it out.
+pub(super) fn check(issuers: &[Arc<Tokens>], header: &[u8]) -> Result<Arc<Identity>, TokenError> {
+    if let Some(identity) =
+        issuers.iter().find_map(|tokens| tokens.keys.read().remembered.read().by_header.get(header).cloned())
+    {
+        let is_current = identity.expires_at + LEEWAY_SECONDS as f64 >= get_current_timestamp() as f64;
+        return is_current.then_some(identity).ok_or(TokenError::OutOfDate);
+    }
+    let (scheme, token) = header.split_at_checked("Bearer ".len()).ok_or(TokenError::Missing)?;
+    if !scheme.eq_ignore_ascii_case(b"Bearer ") {
+        return Err(TokenError::Missing);
+    }
+    let token = token.trim_ascii();
+    let unchecked: Value = insecure_decode_claims(token).map_err(|_| TokenError::Malformed)?;
+    let iss = unchecked.get("iss").map(|iss| iss.as_str().ok_or(TokenError::Malformed)).transpose()?;
+    let unknown = if iss.is_some() { TokenError::WrongIssuer } else { TokenError::Malformed };
+    issuers.iter().find(|tokens| tokens.issuer.iss.as_deref() == iss).ok_or(unknown)?.verify_and_remember(header, token)
+}
+
 impl Tokens {
-    pub(super) fn new(issuer: &str, audience: &str) -> Self {
-        Self { issuer: issuer.into(), audience: audience.into(), keys: RwLock::default(), missed_a_key: false.into() }
+    pub(super) fn new(issuer: Issuer) -> Self {
+        Self { issuer, keys: RwLock::default(), missed_a_key: false.into() }
     }
 
     /// An empty set is taken too, because that is how an issuer withdraws its last key.
     pub(super) fn load_keys(&self, jwks: &str) -> anyhow::Result<()> {
         let set: JwkSet = serde_json::from_str(jwks.trim_start_matches('\u{feff}')).context("it is not a JWKS")?;
-        let signing = set.keys.iter().filter(|key| key.common.public_key_use != Some(PublicKeyUse::Encryption));
+        // A SPIFFE bundle also holds the authorities of its certificates.
+        let other_uses = [PublicKeyUse::Encryption, PublicKeyUse::Other("x509-svid".to_owned())].map(Some);
+        let signing = set.keys.iter().filter(|key| !other_uses.contains(&key.common.public_key_use));
         let by_id: Vec<_> = signing
             .filter_map(|key| Some((key.common.key_id.clone(), DecodingKey::from_jwk(key).ok()?)))
             // Whoever can read a shared secret could sign with it.
@@ -84,18 +107,9 @@ impl Tokens {
         Ok(())
     }
 
-    pub(super) fn check(&self, header: &[u8]) -> Result<Arc<Identity>, TokenError> {
+    fn verify_and_remember(&self, header: &[u8], token: &[u8]) -> Result<Arc<Identity>, TokenError> {
         let keys = self.keys.read().clone();
-        if let Some(identity) = keys.remembered.read().by_header.get(header) {
-            let is_current = identity.expires_at + LEEWAY_SECONDS as f64 >= get_current_timestamp() as f64;
-            return is_current.then(|| identity.clone()).ok_or(TokenError::OutOfDate);
-        }
-        let (scheme, token) = header.split_at_checked("Bearer ".len()).ok_or(TokenError::Missing)?;
-        if !scheme.eq_ignore_ascii_case(b"Bearer ") {
-            return Err(TokenError::Missing);
-        }
-        let identity = Arc::new(self.verify(token.trim_ascii(), &keys)?);
-
+        let identity = Arc::new(self.issuer.identify(&self.verify(token, &keys)?)?);
         let mut remembered = keys.remembered.write();
         if remembered.bytes + header.len() > MAX_REMEMBERED_BYTES {
             *remembered = Remembered::default();
@@ -105,21 +119,19 @@ impl Tokens {
         Ok(identity)
     }
 
-    fn verify(&self, token: &[u8], keys: &Keys) -> Result<Identity, TokenError> {
+    fn verify(&self, token: &[u8], keys: &Keys) -> Result<Value, TokenError> {
         let key_id = jsonwebtoken::decode_header(token).map_err(|_| TokenError::Malformed)?.kid;
         for (_, key) in keys.by_id.iter().filter(|(id, _)| key_id.is_none() || id.is_none() || *id == key_id) {
             // The key decides the kind of algorithm, never the token.
             let mut validation = Validation::new_for_family(key.family());
-            validation.set_required_spec_claims(&["sub", "iss", "aud", "exp"]);
-            validation.set_issuer(&[&self.issuer]);
-            validation.set_audience(&[&self.audience]);
+            validation.set_required_spec_claims(&["aud", "exp"]);
+            validation.set_audience(&self.issuer.audience);
             (validation.leeway, validation.validate_nbf) = (LEEWAY_SECONDS, true);
-            return match jsonwebtoken::decode::<Identity>(token, key, &validation).map_err(|error| error.into_kind()) {
-                Ok(data) if !data.claims.subject.is_empty() => Ok(data.claims),
+            return match jsonwebtoken::decode::<Value>(token, key, &validation).map_err(|error| error.into_kind()) {
+                Ok(data) => Ok(data.claims),
                 Err(ErrorKind::ExpiredSignature | ErrorKind::ImmatureSignature) => Err(TokenError::OutOfDate),
-                Err(ErrorKind::InvalidIssuer) => Err(TokenError::WrongIssuer),
                 Err(ErrorKind::InvalidAudience) => Err(TokenError::WrongAudience),
-                Ok(_) | Err(ErrorKind::Json(_) | ErrorKind::MissingRequiredClaim(_)) => Err(TokenError::Malformed),
+                Err(ErrorKind::Json(_) | ErrorKind::MissingRequiredClaim(_)) => Err(TokenError::Malformed),
                 Err(_) => continue,
             };
         }

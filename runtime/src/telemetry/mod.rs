@@ -1,19 +1,19 @@
 //! Logs, traces and metrics. Exports run beside the calls, from bounded queues, so a dead collector slows nothing.
 
 mod endpoints;
+mod export;
 mod logs;
 mod traces;
 
 use std::time::Duration;
 
 use opentelemetry::{
-    KeyValue, global,
-    metrics::{Counter, Histogram, Meter},
+    global,
+    metrics::{AsyncInstrument, Counter, Histogram, Meter},
     trace::TracerProvider,
 };
 use opentelemetry_otlp::{MetricExporter, SpanExporter, WithTonicConfig};
 use opentelemetry_sdk::{
-    Resource,
     metrics::{PeriodicReader, SdkMeterProvider},
     trace::{Sampler, SdkTracerProvider},
 };
@@ -23,13 +23,11 @@ use tracing_subscriber::{Layer, filter::filter_fn, layer::SubscriberExt, util::S
 
 pub(crate) use self::endpoints::routes;
 pub use self::traces::{Trace, child, trace_id, traceparent};
-use crate::{Credentials, PeerRole, settings::TelemetrySettings};
+use crate::{PeerRole, settings::TelemetrySettings};
 
 /// The log target of audit entries, which no `log` setting turns off.
 pub const AUDIT: &str = "homeward_audit";
 
-const EXPORT_METRICS_EVERY: Duration = Duration::from_secs(15);
-const EXPORT_WITHIN: Duration = Duration::from_secs(5);
 const FLUSH_WITHIN: Duration = Duration::from_secs(1);
 const SECONDS_BUCKETS: [f64; 14] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
 
@@ -41,12 +39,7 @@ pub(crate) struct Telemetry {
 
 impl Telemetry {
     pub(crate) fn start(settings: &TelemetrySettings, role: PeerRole, region: &str) -> anyhow::Result<Self> {
-        let resource = Resource::builder()
-            .with_service_name(role.name())
-            .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")))
-            .with_attribute(KeyValue::new("service.instance.id", uuid::Uuid::new_v4().to_string()))
-            .with_attribute(KeyValue::new("cloud.region", region.to_owned()))
-            .build();
+        let (resource, mut exports) = (export::resource(role, region), export::Exports::default());
         let registry = Registry::new();
         let mut meters = SdkMeterProvider::builder().with_resource(resource.clone());
         if settings.metrics_listen.is_some() {
@@ -59,17 +52,15 @@ impl Telemetry {
         }
         // `Trace` has decided by the time that a span is made.
         let mut tracers = SdkTracerProvider::builder().with_resource(resource).with_sampler(Sampler::AlwaysOn);
-        if let Some(url) = &settings.otlp_endpoint {
-            let collector = Credentials::default()
-                .endpoint(url)?
-                .timeout(EXPORT_WITHIN)
-                .connect_timeout(EXPORT_WITHIN)
-                .connect_lazy();
-            let spans = SpanExporter::builder().with_tonic().with_channel(collector.clone()).build()?;
-            let metrics = MetricExporter::builder().with_tonic().with_channel(collector.clone()).build()?;
-            traces::RECORDED_SHARE.get_or_init(|| settings.trace_ratio);
-            tracers = tracers.with_batch_exporter(spans);
-            meters = meters.with_reader(PeriodicReader::builder(metrics).with_interval(EXPORT_METRICS_EVERY).build());
+        if let Some(collector) = exports.collector(settings, "TRACES")? {
+            traces::SAMPLING.get_or_init(|| exports.sampling(settings));
+            tracers =
+                tracers.with_batch_exporter(SpanExporter::builder().with_tonic().with_channel(collector).build()?);
+        }
+        if let Some(collector) = exports.collector(settings, "METRICS")? {
+            let metrics = MetricExporter::builder().with_tonic().with_channel(collector).build()?;
+            meters =
+                meters.with_reader(PeriodicReader::builder(metrics).with_interval(exports.metrics_interval()).build());
         }
         let (tracers, meters) = (tracers.build(), meters.build());
         global::set_meter_provider(meters.clone());
@@ -85,6 +76,7 @@ impl Telemetry {
                     .with_max_level_hint(Level::INFO),
             );
         tracing_subscriber::registry().with(spans).with(logs::layer(settings)?).try_init()?;
+        exports.ignored.iter().for_each(|why| tracing::warn!("{why}"));
         Ok(Self { registry, tracers, meters })
     }
 
@@ -117,4 +109,13 @@ pub fn seconds_histogram(name: &'static str, description: &'static str) -> Histo
         .with_unit("s")
         .with_boundaries(SECONDS_BUCKETS.into())
         .build()
+}
+
+/// A gauge that is read whenever the metrics are. `unit` may be empty.
+pub fn observe_gauge(
+    (name, unit): (&'static str, &'static str),
+    description: &'static str,
+    read: impl Fn(&dyn AsyncInstrument<f64>) + Send + Sync + 'static,
+) {
+    meter().f64_observable_gauge(name).with_unit(unit).with_description(description).with_callback(read).build();
 }

@@ -17,8 +17,16 @@ use opentelemetry_sdk::{
 use tracing::{Instrument, Span, instrument::Instrumented};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-/// The share of new traces to record. Unset without a collector.
-pub(super) static RECORDED_SHARE: OnceLock<f64> = OnceLock::new();
+/// Unset without a collector.
+pub(super) static SAMPLING: OnceLock<Sampling> = OnceLock::new();
+
+#[derive(Clone, Copy)]
+pub(super) struct Sampling {
+    /// Of the traces to record.
+    pub(super) share: f64,
+    /// If so, the share is only of those that start here.
+    pub(super) follows_caller: bool,
+}
 
 pub struct Trace {
     parent: Context,
@@ -29,22 +37,34 @@ impl Trace {
     /// The trace that `traceparent` names, or if it names none, no trace at all.
     pub fn continuing(traceparent: &str) -> Self {
         let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &Traceparent(traceparent));
-        let is_recorded = RECORDED_SHARE.get().is_some() && parent.span().span_context().is_sampled();
+        let is_recorded = SAMPLING.get().is_some() && parent.span().span_context().is_sampled();
         Self { parent, is_recorded }
     }
 
     /// The caller's trace, or else a new one.
     pub fn of_call(traceparent: Option<&str>) -> Self {
         if let Some(callers) = traceparent.map(Self::continuing).filter(|trace| trace.parent.has_active_span()) {
-            return callers;
+            return match SAMPLING.get() {
+                Some(&Sampling { share, follows_caller: false }) => callers.decided_anew(rand::random_bool(share)),
+                _ => callers,
+            };
         }
-        if RECORDED_SHARE.get().is_some_and(|&share| rand::random_bool(share)) {
+        if SAMPLING.get().is_some_and(|sampling| rand::random_bool(sampling.share)) {
             return Self { parent: Context::new(), is_recorded: true };
         }
         let ids = RandomIdGenerator::default();
         let root =
             SpanContext::new(ids.new_trace_id(), ids.new_span_id(), TraceFlags::NOT_SAMPLED, true, TraceState::NONE);
         Self { parent: Context::new().with_remote_span_context(root), is_recorded: false }
+    }
+
+    /// The flag travels on, so that the other servers follow this decision.
+    fn decided_anew(self, is_recorded: bool) -> Self {
+        let callers = self.parent.span().span_context().clone();
+        let flags = callers.trace_flags().with_sampled(is_recorded);
+        let parent =
+            SpanContext::new(callers.trace_id(), callers.span_id(), flags, true, callers.trace_state().clone());
+        Self { parent: Context::new().with_remote_span_context(parent), is_recorded }
     }
 
     /// Runs `work` in this trace, and in `span` if the trace is recorded.

@@ -27,7 +27,7 @@ pub(super) async fn list(operator: Operator, Input(Query { actor, page }): Input
             (table(&header, &log.entries, "No entry matches.", |entry| html! {
                 td { (when(entry.time)) }
                 td { (entry.actor) @if !entry.authenticated { small { "unverified" } } }
-                td { code { (entry.action) } }
+                td { code { (entry.action) } @if !entry.tenant_id.is_empty() { small { "tenant " (entry.tenant_id) } } }
                 td { (entry.detail) }
                 td { (entry.reason) }
                 td {

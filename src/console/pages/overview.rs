@@ -21,6 +21,7 @@ pub(super) async fn show(operator: Operator) -> Page {
                 }
                 "as seen from " code { (operator.server) }
             }
+            @for warning in &status.warnings { p.notice.bad { (warning) } }
             div.regions { @for region in &status.regions { (card(region, &colour_of(status, &region.name))) } }
             section.card { h2 { "Slots by home" } (slot_map(status, &overview)) }
             div.pair {

@@ -43,6 +43,8 @@ pub(super) fn draw(seed: u64, duration: Duration, members: &[&str], regions: &[S
 fn upset(topic: u64, rng: &mut Xoshiro256PlusPlus, members: &[&str], regions: &[String]) -> Option<Upset> {
     let (member, [a, b]) = ((*members.choose(rng)?).to_owned(), regions.sample_array(rng)?);
     let faults = match topic {
+        // One lane has all that stops a process, because a backup and a promotion need the others running.
+        0 if rng.random_ratio(1, 3) => vec![Fault::Promotion(a.clone()), Fault::NodeOnCopy(a)],
         0 => vec![Fault::Kill(member.clone()), Fault::Suspend(member)],
         1 => [Fault::Cut, Fault::Partition, Fault::Delay, Fault::DropResponses]
             .map(|fault| fault(a.clone(), b.clone()))

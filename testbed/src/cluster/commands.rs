@@ -6,7 +6,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use super::{ClusterOptions, Layout, Member};
+use super::{ClusterOptions, CopyAddresses, Layout, Member};
 
 /// Runs `binary` without the `HOMEWARD_*` settings of this process, which are not meant for it.
 pub fn homeward_command(binary: &Path) -> Command {
@@ -34,7 +34,18 @@ pub(super) fn node(
 ) -> Command {
     let mut command = server("node", options, layout, Member::Node(region, index), by_proxy);
     command.args((layout.site_of(Member::Node(region, index)) != region).then_some("--spare"));
-    command.arg(format!("--peer-listen={}", layout.peer_addresses(region)[index])).args(&options.node_flags);
+    command.arg(format!("--peer-listen={}", layout.peer_addresses(region)[index]));
+    with_node_settings(command, options, url)
+}
+
+pub(super) fn node_on_copy(options: &ClusterOptions, layout: Layout, region: &str, url: &str) -> Command {
+    let (mut command, CopyAddresses { node, peer, .. }) = (homeward_command(&options.binary), layout.copy_addresses());
+    command.args(["node", "--region", region, "--listen", &node.to_string(), "--peer-listen", &peer.to_string()]);
+    with_node_settings(command, options, url)
+}
+
+fn with_node_settings(mut command: Command, options: &ClusterOptions, url: &str) -> Command {
+    command.args(&options.node_flags);
     // As a flag, the password would show in `ps`.
     command
         .env("HOMEWARD_DATABASE_URL", url)

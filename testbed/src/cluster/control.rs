@@ -29,6 +29,8 @@ use crate::{
 const MAX_REQUESTS: usize = 16;
 const LONGEST_FAULT: Duration = Duration::from_secs(600);
 const EXTRA_DELAY_MS: u64 = 250;
+/// A node on a copy first waits out the leases of the real ones.
+const COPY_TAKES_OVER_AFTER: Duration = Duration::from_secs(3);
 /// Of each step.
 const PLANNED_ERRORS: usize = 20;
 
@@ -61,6 +63,10 @@ pub enum Fault {
     ConsumerDown,
     ConsumerSlow,
     ConsumerLosesAnswers,
+    /// The region's primary crashes, and a standby, or the same server, is promoted.
+    Promotion(String),
+    /// A node runs on a backup of the region's database.
+    NodeOnCopy(String),
 }
 
 type Job = (Request, oneshot::Sender<anyhow::Result<String>>);
@@ -145,6 +151,13 @@ impl LocalCluster {
             Fault::Kill(name) | Fault::Suspend(name) => {
                 self.on_process(name, matches!(fault, Fault::Kill(_)), length).await?
             }
+            Fault::Promotion(region) => self.crash_and_promote(region).await.map(|()| true)?,
+            Fault::NodeOnCopy(region) => {
+                let copy = self.copy_database(region, None).await?;
+                let mut node = self.start_node_on(&copy, &[])?;
+                sleep(length + COPY_TAKES_OVER_AFTER).await;
+                node.exit_status().is_none()
+            }
             Fault::Cut(from, to) => on_links(&[(from, to)], Link::Cut).await,
             Fault::Partition(a, b) => on_links(&[(a, b), (b, a)], Link::Cut).await,
             Fault::Delay(a, b) => {
@@ -193,6 +206,8 @@ impl fmt::Display for Fault {
             Self::Partition(a, b) => write!(f, "partition {a} from {b}"),
             Self::Delay(a, b) => write!(f, "delay {a} and {b}"),
             Self::DropResponses(from, to) => write!(f, "drop responses of {to} to {from}"),
+            Self::Promotion(region) => write!(f, "promote in {region}"),
+            Self::NodeOnCopy(region) => write!(f, "node on a copy of {region}"),
             Self::ProviderDown => f.write_str("provider down"),
             Self::ProviderSlow => f.write_str("provider slow"),
             Self::ProviderErrors => f.write_str("provider errors"),

@@ -1,6 +1,7 @@
 //! A cluster's directory, held by one process at a time.
 
 use std::{
+    fmt::Display,
     fs::{self, File, TryLockError},
     io::{self, Write},
     path::{Path, PathBuf},
@@ -10,7 +11,6 @@ use anyhow::{Context, bail};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use tempfile::NamedTempFile;
 
-use super::Member;
 use crate::ClusterFile;
 
 const LOGS: &str = "logs";
@@ -41,7 +41,7 @@ impl Directory {
         &self.path
     }
 
-    pub(super) fn log_of(&self, member: Member) -> PathBuf {
+    pub(super) fn log_of(&self, member: impl Display) -> PathBuf {
         self.path.join(LOGS).join(format!("{member}.log"))
     }
 

@@ -61,6 +61,29 @@ impl LocalCluster {
         Ok(heir)
     }
 
+    /// Gives the primary a new timeline and loses nothing, as when Patroni promotes the same server again, or when
+    /// its disk goes to another host.
+    pub async fn promote_in_place(&self, region: &str, crashes: bool) -> anyhow::Result<()> {
+        let primary = self.primary_of(self.region_named(region)?);
+        if crashes { self.hold_down(primary).await } else { self.terminate(primary).await }?;
+        self.databases[&primary].make_standby()?;
+        self.start(primary).await?;
+        let client = self.databases[&primary].connect().await?;
+        first_row(&client, "select 0::bigint where pg_promote()").await.map(drop).context("cannot promote it")
+    }
+
+    /// Kills the primary, and promotes a standby if the region still has two. The old primary then starts again.
+    pub(super) async fn crash_and_promote(&self, region: &str) -> anyhow::Result<()> {
+        let region = self.region_named(region)?;
+        let first = Member::Postgres(region);
+        if self.primary_of(region) != first || self.layout.standbys(region).next().is_none() {
+            return self.promote_in_place(region, true).await;
+        }
+        self.hold_down(first).await?;
+        self.promote(region).await?;
+        self.start(first).await
+    }
+
     fn members_at(&self, region: &str) -> anyhow::Result<impl Iterator<Item = Member>> {
         let (site, layout) = (self.region_named(region)?, self.layout);
         Ok(layout.members().filter(move |&member| layout.site_of(member) == site))

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use futures::future::try_join_all;
 use nix::sys::signal::Signal;
 
-use super::{LocalCluster, Member};
+use super::{LocalCluster, Member, Tethered};
 use crate::proxy::Link;
 
 impl LocalCluster {
@@ -28,6 +28,14 @@ impl LocalCluster {
         self.held_down.lock().remove(&member);
         started?;
         self.publish()
+    }
+
+    /// Stops a node, and returns one in its place that reaches the database by another URL.
+    pub async fn restart_with_url(&self, node: Member, database_url: &str) -> anyhow::Result<Tethered> {
+        self.terminate(node).await?;
+        let mut command = self.process(node)?.command()?;
+        command.env("HOMEWARD_DATABASE_URL", database_url).stderr(self.log_named(&node.to_string())?);
+        Ok(Tethered::spawn(&mut command, Signal::SIGKILL)?)
     }
 
     /// The member keeps its connections, and answers nothing.
@@ -58,7 +66,7 @@ impl LocalCluster {
 
     /// Restarts the servers if they must now reach each other another way. Proxies cost time, so they are not the rule.
     pub(super) async fn use_proxies(&self, wanted: bool) -> anyhow::Result<()> {
-        let wanted = wanted || self.has_wan_delay;
+        let wanted = wanted || self.options.wan_delay.is_some();
         if self.uses_proxies.swap(wanted, Ordering::Relaxed) != wanted {
             let servers: Vec<_> =
                 self.layout.servers().filter(|server| !self.held_down.lock().contains(server)).collect();

@@ -32,6 +32,8 @@ const CONSOLE: u16 = 90;
 const SIMULATOR: u16 = 91;
 const CONSUMER: u16 = 92;
 const CONTROL: u16 = 93;
+/// Its Postgres, its node, and that node's peer port.
+const COPY: [u16; 3] = [94, 95, 96];
 /// A region has one in each of the other two, each with a spare node.
 const STANDBYS_PER_REGION: usize = REGIONS.len() - 1;
 
@@ -65,6 +67,13 @@ impl fmt::Display for Member {
             Self::Standby(region, index) => write!(f, "{region}-standby-{index}"),
         }
     }
+}
+
+/// Of a [`DatabaseCopy`](super::DatabaseCopy), and of a node on it.
+pub struct CopyAddresses {
+    pub postgres: SocketAddr,
+    pub node: SocketAddr,
+    pub peer: SocketAddr,
 }
 
 /// Its methods panic on a region that is neither one of [`REGIONS`] nor the spare one.
@@ -152,6 +161,11 @@ impl Layout {
 
     pub fn console_address(self) -> SocketAddr {
         (Ipv4Addr::LOCALHOST, self.port_base + CONSOLE).into()
+    }
+
+    pub fn copy_addresses(self) -> CopyAddresses {
+        let [postgres, node, peer] = COPY.map(|offset| (Ipv4Addr::LOCALHOST, self.port_base + offset).into());
+        CopyAddresses { postgres, node, peer }
     }
 
     pub(super) fn simulator_address(self) -> SocketAddr {

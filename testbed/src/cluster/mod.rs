@@ -2,6 +2,7 @@
 
 mod commands;
 mod control;
+mod copy;
 mod directory;
 mod failover;
 mod faults;
@@ -34,7 +35,8 @@ use tokio::net::TcpListener;
 pub use self::{
     commands::homeward_command,
     control::{Fault, Request},
-    layout::{Layout, MAX_NODES, Member, PORT_SPAN, REGIONS, SPARE_REGION},
+    copy::DatabaseCopy,
+    layout::{CopyAddresses, Layout, MAX_NODES, Member, PORT_SPAN, REGIONS, SPARE_REGION},
     options::ClusterOptions,
     secrets::Secrets,
     supervisor::Restart,
@@ -48,6 +50,7 @@ const ACTOR: &str = "homeward dev";
 
 /// Dropping it ends every process abruptly; [`Self::stop`] does so cleanly. Either way the data stays.
 pub struct LocalCluster {
+    options: ClusterOptions,
     layout: Layout,
     processes: BTreeMap<Member, Process>,
     databases: BTreeMap<Member, Postgres>,
@@ -57,15 +60,11 @@ pub struct LocalCluster {
     network: Network,
     /// Whether servers that start now reach other regions through the network's proxies.
     uses_proxies: Arc<AtomicBool>,
-    has_wan_delay: bool,
-    has_console: bool,
     console_port: Option<TcpListener>,
     control: Control,
     secrets: Option<Arc<Secrets>>,
     simulator: Option<Simulator>,
-    provider: Option<PaymentsEntry>,
     consumer: Consumer,
-    webhook_secret: String,
     wiped_regions: Vec<&'static str>,
     /// Last, so that its lock is held until the processes have gone.
     directory: Directory,
@@ -93,7 +92,7 @@ impl LocalCluster {
         options.provider = options.provider.or(simulated);
         let webhook_secret = options.webhook_secret.clone().map_or_else(|| directory.webhook_secret(), Ok)?;
         let consumer = Consumer::start(layout.consumer_address(), &webhook_secret, &options.dir.join("inbox.jsonl"))?;
-        options.webhook_secret = Some(webhook_secret.clone());
+        options.webhook_secret = Some(webhook_secret);
         let secrets = options.secure.then(|| Secrets::create(&options.dir).map(Arc::new)).transpose()?;
         let databases = {
             let (options, secrets) = (options.clone(), secrets.clone());
@@ -133,6 +132,7 @@ impl LocalCluster {
         };
         let processes = layout.members().map(process).collect();
         let mut cluster = Self {
+            options: options.clone(),
             layout,
             processes,
             databases,
@@ -140,15 +140,11 @@ impl LocalCluster {
             held_down: Mutex::default(),
             network,
             uses_proxies,
-            has_wan_delay: options.wan_delay.is_some(),
-            has_console: options.console,
             console_port,
             control,
             secrets,
             simulator,
-            provider: options.provider.clone(),
             consumer,
-            webhook_secret,
             wiped_regions: Vec::new(),
             directory,
         };
@@ -242,11 +238,11 @@ impl LocalCluster {
         };
         ClusterFile {
             regions: self.layout.regions().map(entry).collect(),
-            console: self.has_console.then(|| format!("http://{}", self.layout.console_address())),
-            payments: self.provider.clone(),
+            console: self.options.console.then(|| format!("http://{}", self.layout.console_address())),
+            payments: self.options.provider.clone(),
             control: Some(self.control.entry.clone()),
             consumer: Some(self.consumer.url()),
-            webhook_secret: Some(self.webhook_secret.clone()),
+            webhook_secret: self.options.webhook_secret.clone(),
             ca_file: self.secrets().map(Secrets::ca_file),
             token_files: self.secrets().map(Secrets::token_files).unwrap_or_default(),
         }

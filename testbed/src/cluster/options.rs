@@ -32,6 +32,8 @@ pub struct ClusterOptions {
     pub node_flags: Vec<String>,
     pub node_environment: Vec<(String, String)>,
     pub router_flags: Vec<String>,
+    /// As `NAME=VALUE`, for every Postgres. They replace the usual ones.
+    pub postgres_settings: Vec<String>,
     /// When false the servers run, but own no slot.
     pub initialise: bool,
     /// The directory of `initdb` and `postgres`; searched for when absent.
@@ -60,6 +62,7 @@ impl ClusterOptions {
             node_flags: Vec::new(),
             node_environment: Vec::new(),
             router_flags: Vec::new(),
+            postgres_settings: Vec::new(),
             initialise: true,
             postgres_bin: None,
             initdb_cache: None,

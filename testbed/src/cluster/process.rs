@@ -33,6 +33,10 @@ impl Process {
         Self { member, launcher, log, child: Mutex::new(None) }
     }
 
+    pub(super) fn command(&self) -> anyhow::Result<Command> {
+        (self.launcher)()
+    }
+
     /// Does nothing while the process runs.
     pub(super) fn spawn(&self) -> anyhow::Result<()> {
         let mut child = self.child.lock();
@@ -41,7 +45,7 @@ impl Process {
         }
         let log = File::options().create(true).append(true).open(&self.log);
         let log = log.with_context(|| format!("cannot write {}", self.log.display()))?;
-        let mut command = (self.launcher)()?;
+        let mut command = self.command()?;
         command.stdout(log.try_clone()?).stderr(log);
         // On SIGQUIT Postgres ends its backends and frees its shared memory, which SIGKILL would leave behind.
         let last_signal = if self.member.is_postgres() { Signal::SIGQUIT } else { Signal::SIGKILL };

@@ -14,6 +14,8 @@ pub struct Faults {
     pub declined: Vec<String>,
     /// Refunds are refused, as for a disputed charge.
     pub refuse_refunds: bool,
+    /// Refunds are created as `failed`, as for a closed card.
+    pub fail_refunds: bool,
     /// Each applies once, to the next request of its step.
     pub next: Vec<(Step, Fault)>,
 }

@@ -171,8 +171,9 @@ impl Ledger {
             () => {}
         }
         let id = format!("re_{}", Uuid::new_v4().simple());
+        let status = if faults.fail_refunds { "failed" } else { "succeeded" };
         let refund =
-            Refund { id, status: "succeeded".into(), amount: intent.amount - refunded, metadata: metadata_in(fields) };
+            Refund { id, status: status.into(), amount: intent.amount - refunded, metadata: metadata_in(fields) };
         intent.refunds.push(refund.clone());
         Ok((self.put(intent).0, json!(refund)))
     }

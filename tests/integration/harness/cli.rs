@@ -8,12 +8,15 @@ use std::{
 
 use serde_json::Value;
 
-use super::{ENTRANCE, TestCluster};
+use super::{ENTRANCE, TestCluster, text};
 
-pub(super) const BINARY: &str = env!("CARGO_BIN_EXE_homeward");
+/// `TEST_BINARY` names another, such as an earlier release.
+pub(super) fn binary() -> PathBuf {
+    env::var_os("TEST_BINARY").map_or(env!("CARGO_BIN_EXE_homeward").into(), PathBuf::from)
+}
 
 pub(crate) fn homeward_command(args: &[&str]) -> Command {
-    let mut command = homeward_testbed::cluster::homeward_command(BINARY.as_ref());
+    let mut command = homeward_testbed::cluster::homeward_command(&binary());
     command.args(args);
     command
 }
@@ -29,6 +32,17 @@ pub(crate) fn json_output(output: &Output) -> Value {
     let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     assert!(output.status.success(), "{}\n{stdout}\n{stderr}", output.status);
     serde_json::from_str(&stdout).unwrap_or_else(|error| panic!("{error} in:\n{stdout}"))
+}
+
+/// Whether `doctor` or `backup verify` passed, and what it found that is not in order, a line for each.
+pub(crate) async fn findings(command: &str, database_url: &str) -> (bool, String) {
+    let output =
+        homeward(&command.split(' ').chain(["--json", "--database-url", database_url]).collect::<Vec<_>>()).await;
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+    assert_eq!(report["passed"], output.status.success());
+    let faults = report["findings"].as_array().unwrap().iter().filter(|finding| finding["severity"] != "ok");
+    let line = |finding: &Value| ["severity", "check", "message"].map(|name| text(&finding[name])).join(" ") + "\n";
+    (output.status.success(), faults.map(line).collect())
 }
 
 /// Looks first where `scripts/test` installs, so that a plain `cargo test` works after it has run once.

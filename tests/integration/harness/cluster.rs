@@ -7,7 +7,7 @@ use homeward_proto::{admin::admin_service_client::AdminServiceClient, v1::order_
 use homeward_testbed::cluster::{ClusterOptions, LocalCluster, Member};
 use tonic::transport::Channel;
 
-use super::{Sandbox, TENANT, channel, cli::BINARY, fresh_key};
+use super::{Sandbox, TENANT, channel, cli::binary, eventually, fresh_key};
 
 /// Where the harness sends its calls. Tests of faults spare this region.
 pub(super) const ENTRANCE: Member = Member::Router("ap");
@@ -26,9 +26,19 @@ impl TestCluster {
     }
 
     pub(crate) async fn with(adjust: impl FnOnce(&mut ClusterOptions)) -> Self {
-        let sandbox = Sandbox::new();
-        let mut options = ClusterOptions::new(BINARY.into(), sandbox.dir().into(), sandbox.port_base());
+        Self::launch(Sandbox::new(), adjust).await
+    }
+
+    /// For a test of what outlives a crash of Postgres.
+    pub(crate) async fn on_disk(adjust: impl FnOnce(&mut ClusterOptions)) -> Self {
+        Self::launch(Sandbox::on_disk(), adjust).await
+    }
+
+    async fn launch(sandbox: Sandbox, adjust: impl FnOnce(&mut ClusterOptions)) -> Self {
+        let mut options = ClusterOptions::new(binary(), sandbox.dir().into(), sandbox.port_base());
         options.initdb_cache = Some(env!("CARGO_TARGET_TMPDIR").into());
+        // Setting up the usual amount is much of a start.
+        options.postgres_settings.push("shared_buffers=32MB".to_owned());
         adjust(&mut options);
         Self { cluster: LocalCluster::launch(options).await.unwrap(), _sandbox: sandbox }
     }
@@ -62,6 +72,23 @@ impl TestCluster {
         assert!(!slots.is_empty(), "region {region} serves no slot");
         let is_homed = |key: &String| slots.contains(&Slot::of_key(TENANT, key).into());
         iter::repeat_with(fresh_key).filter(is_homed).take(count).collect()
+    }
+
+    pub(crate) fn database_url(&self, region: &str) -> String {
+        self.file().regions.into_iter().find(|entry| entry.name == region).unwrap().database_url.unwrap()
+    }
+
+    /// Until the region's nodes have beaten so many more times.
+    pub(crate) async fn wait_for_beats(&self, region: &str, more: i64) {
+        let beats = async || self.count_in(region, "lives, generate_series(1, beats)").await;
+        let before = beats().await;
+        eventually("time passes", async || beats().await >= before + more).await;
+    }
+
+    /// Until the node says that it is not ready, for this cause.
+    pub(crate) async fn wait_until_unready(&self, node: Member, cause: &str) {
+        let says_so = async || self.fetch(node, "/readyz").await.is_some_and(|(_, why)| why.contains(cause));
+        eventually(&format!("{node} says {cause:?}"), says_so).await;
     }
 
     pub(crate) async fn database(&self, region: &str) -> tokio_postgres::Client {

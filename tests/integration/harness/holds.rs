@@ -34,7 +34,7 @@ impl<'a> Gate<'a> {
     /// `step` is a phase, or "chunk" for the commit of any chunk but the last.
     pub(crate) async fn before(cluster: &'a TestCluster, region: &'a str, step: &str) -> Self {
         let install = "
-            create table gate (step text);
+            create table gate (step text primary key);
             create function wait_at_gate() returns trigger language plpgsql as $$ begin
                 while exists (select from gate where step = case when new.next_chunk > 0 then 'chunk' else new.phase end)
                 loop perform pg_sleep(0.02); end loop;

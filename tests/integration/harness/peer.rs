@@ -14,9 +14,8 @@ pub(crate) async fn peer_call(node: SocketAddr, cluster_id: &str, call: impl Int
         id: 1,
         timeout_ms: 30_000,
         cluster_id: cluster_id.into(),
-        traceparent: String::new(),
-        actor: String::new(),
         call: Some(call.into()),
+        ..ExchangeRequest::default()
     };
     let mut client = PeerServiceClient::new(channel(node));
     let mut responses = client.exchange(tokio_stream::once(request)).await.unwrap().into_inner();

@@ -1,6 +1,7 @@
 //! Going on after a region has lost data. Every step can be repeated, so an interrupted command is simply run again.
 
 mod heirs;
+mod reference;
 
 use std::{
     collections::BTreeMap,
@@ -18,6 +19,7 @@ use homeward_proto::{
 use tokio::time::Instant;
 
 use self::heirs::{EPOCH_LEAP, Verdict, verdict};
+pub(super) use self::reference::release_reference;
 use super::{
     change::lose_region,
     topology::{commit, read_newest_topology},
@@ -172,6 +174,7 @@ fn consequences(kind: LossKind, name: &str) -> Vec<String> {
     let always = [
         "Orders that were lost answer ORDER_NOT_FOUND, although their callers were told of them and may have been charged.",
         "A lost key or client reference looks new: a retry makes a second order, and a second charge.",
+        "A reference that outlived its order answers DUPLICATE_REFERENCE, until `homeward reference release`.",
         "A lost cancel is undone, although its refund stands. Events may be missing, repeated, or have one id for two changes.",
         "Afterwards, `homeward reconcile report` finds the charges that have no order.",
     ];

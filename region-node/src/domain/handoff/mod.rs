@@ -1,4 +1,4 @@
-//! How a slot changes home: short of a loss, every change of a slot's row is one `step`, under its exclusive lock.
+//! How a slot changes home: short of a loss or a repair, every change of a slot's row is one `step`, under its exclusive lock.
 //!
 //! ```text
 //! source  serving(e) -> copying(m = e+1) -> frozen(m) -> released(m) -> cleaning -> elsewhere

@@ -44,7 +44,11 @@ impl Installation {
     }
 
     pub(super) fn command(&self, program: &str) -> Command {
-        self.as_account(Command::new(self.bin.join(program)))
+        self.as_account(Command::new(self.program(program)))
+    }
+
+    pub(super) fn program(&self, name: &str) -> PathBuf {
+        self.bin.join(name)
     }
 
     pub(super) fn can_enter(&self, dir: &Path) -> io::Result<bool> {

@@ -34,8 +34,7 @@ const SETTINGS: [&str; 5] = [
 ];
 
 /// Every server has them, so that a promoted standby is as safe as the primary was.
-const REPLICATION_SETTINGS: [&str; 3] =
-    ["synchronous_standby_names=ANY 1 (*)", "wal_keep_size=2GB", "wal_retrieve_retry_interval=200ms"];
+const REPLICATION_SETTINGS: [&str; 2] = ["synchronous_standby_names=ANY 1 (*)", "wal_keep_size=2GB"];
 const STANDBY_SIGNAL: &str = "standby.signal";
 
 #[derive(Clone)]
@@ -48,6 +47,8 @@ pub(super) struct Postgres {
     ca_file: Option<PathBuf>,
     /// Where a standby of its region finds the primary, if the region has any.
     upstream: Option<SocketAddr>,
+    /// Beside the usual ones.
+    settings: Vec<String>,
 }
 
 impl Postgres {
@@ -73,9 +74,11 @@ impl Postgres {
                 template::create_standby_dir(&installation, &data_dir(region), &dir, options.initdb_cache.is_none())?;
             }
             let upstream = layout.standbys(region).next().map(|_| layout.replication_address(region));
+            let replication = upstream.iter().flat_map(|_| REPLICATION_SETTINGS.map(String::from));
+            let settings = replication.chain(options.postgres_settings.clone()).collect();
             Ok((
                 member,
-                Self { upstream, ..Self::open(installation.clone(), dir, layout.address(member))? }
+                Self { upstream, settings, ..Self::open(installation.clone(), dir, layout.address(member))? }
                     .secured_by(secrets)?,
             ))
         };
@@ -89,7 +92,7 @@ impl Postgres {
         // After a reboot, the id in a stale file may be another region's Postgres, and this one would never start.
         // Postgres still refuses a directory that is in use: it finds the old server's shared memory.
         let _ = fs::remove_file(data_dir.join("postmaster.pid"));
-        Ok(Self { installation, data_dir, address, password, ca_file: None, upstream: None })
+        Ok(Self { installation, data_dir, address, password, ca_file: None, upstream: None, settings: Vec::new() })
     }
 
     fn secured_by(self, secrets: Option<&Secrets>) -> anyhow::Result<Self> {
@@ -111,11 +114,10 @@ impl Postgres {
         command.args(
             SETTINGS.into_iter().chain(self.ca_file.as_ref().map(|_| "ssl=on")).flat_map(|setting| ["-c", setting]),
         );
+        command.args(self.settings.iter().flat_map(|setting| ["-c", setting]));
         if let Some(upstream) = self.upstream {
             let primary = format!("primary_conninfo=host={} port={} user={USER}", upstream.ip(), upstream.port());
-            command
-                .args(REPLICATION_SETTINGS.into_iter().chain([&*primary]).flat_map(|setting| ["-c", setting]))
-                .env("PGPASSWORD", &self.password);
+            command.args(["-c", &primary, "-c", "wal_retrieve_retry_interval=200ms"]).env("PGPASSWORD", &self.password);
         }
         if self.installation.can_enter(&self.data_dir)? {
             command.arg("-D").arg(&self.data_dir).stdin(Stdio::null());
@@ -127,6 +129,29 @@ impl Postgres {
             command.args(["-D", "/proc/self/fd/0"]).stdin(File::open(&self.data_dir)?);
         }
         Ok(command)
+    }
+
+    /// Takes a base backup of the running server. It blocks.
+    pub(super) fn back_up(
+        &self,
+        data_dir: PathBuf,
+        address: SocketAddr,
+        upstream: Option<SocketAddr>,
+    ) -> anyhow::Result<Self> {
+        template::create_from_backup(&self.installation, self.address, &self.password, &data_dir)?;
+        let copy = Self { data_dir, address, upstream, settings: Vec::new(), ..self.clone() };
+        upstream.map_or(Ok(()), |_| copy.make_standby()).map(|()| copy)
+    }
+
+    /// From its next start.
+    pub(super) fn make_standby(&self) -> anyhow::Result<()> {
+        let signal = self.data_dir.join(STANDBY_SIGNAL);
+        File::create(&signal)?;
+        Ok(self.installation.hand_over(&signal)?)
+    }
+
+    pub(super) fn address(&self) -> SocketAddr {
+        self.address
     }
 
     pub(super) fn url(&self) -> String {

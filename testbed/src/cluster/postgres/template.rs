@@ -1,11 +1,13 @@
-//! An empty data directory. `initdb` takes a second or more, so it runs once and each region gets a copy.
+//! Making data directories. `initdb` takes a second or more, so it runs once and each region gets a copy.
 
 use std::{
     env,
     fs::{self, DirBuilder, File},
     io::{self, Write},
+    net::SocketAddr,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use anyhow::{Context, ensure};
@@ -48,6 +50,29 @@ pub(super) fn create_standby_dir(
         paths.iter().chain([&signal]).try_for_each(|path| installation.hand_over(path))?;
         paths.iter().filter(|_| flushes).try_for_each(|path| File::open(path)?.sync_all())
     })
+}
+
+/// Not flushed to disk.
+pub(super) fn create_from_backup(
+    installation: &Installation,
+    server: SocketAddr,
+    password: &str,
+    destination: &Path,
+) -> anyhow::Result<()> {
+    // As this user, because Postgres' account may not be able to reach the destination.
+    let mut backup = Command::new(installation.program("pg_basebackup"));
+    backup.args(["--checkpoint=fast", "--no-sync", "--no-manifest", "--username", USER]).env("PGPASSWORD", password);
+    backup.args(["--host", &server.ip().to_string(), "--port", &server.port().to_string(), "--pgdata"]);
+    let output = backup.arg(destination).output().context("cannot run pg_basebackup")?;
+    ensure!(output.status.success(), "pg_basebackup failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(hand_over_tree(installation, destination)?)
+}
+
+fn hand_over_tree(installation: &Installation, path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        fs::read_dir(path)?.try_for_each(|entry| hand_over_tree(installation, &entry?.path()))?;
+    }
+    installation.hand_over(path)
 }
 
 fn cached(installation: &Installation, cache: &Path) -> anyhow::Result<PathBuf> {
