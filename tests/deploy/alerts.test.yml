@@ -302,3 +302,100 @@ tests:
             exp_annotations:
               summary: Work in us queues for the database pool reads
               runbook_url: docs/runbook.md#a-dependency-is-slow
+
+  - name: one server that sees two homes is enough
+    interval: 1m
+    input_series:
+      - {series: 'homeward_slots_with_two_homes{region="us",instance="a"}', values: 0 7x5}
+      - {series: 'homeward_slots_with_two_homes{region="us",instance="b"}', values: 0x6}
+    alert_rule_test:
+      - {alertname: HomewardSlotsWithTwoHomes, eval_time: 1m, exp_alerts: []}
+      - alertname: HomewardSlotsWithTwoHomes
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, region: us}
+            exp_annotations:
+              summary: Servers in us see 7 slots with two homes
+              runbook_url: docs/runbook.md#a-slot-has-two-homes
+
+  - name: a database stays stopped, not only while its nodes confirm a promotion
+    interval: 1m
+    input_series:
+      - {series: 'homeward_went_back{region="us"}', values: 0 1x5}
+      - {series: 'homeward_went_back{region="eu"}', values: 0 1 0x4}
+    alert_rule_test:
+      - {alertname: HomewardDatabaseWentBack, eval_time: 1m, exp_alerts: []}
+      - alertname: HomewardDatabaseWentBack
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, region: us}
+            exp_annotations:
+              summary: The database of us has lost commits, or may have, and serves nothing
+              runbook_url: docs/runbook.md#a-database-has-gone-back-in-time
+
+  - name: a region had synchronous standbys, also by the word of a node that is gone
+    interval: 1m
+    input_series:
+      - {series: 'homeward_commits_synchronous{region="us",instance="a"}', values: 1 stale}
+      - {series: 'homeward_commits_synchronous{region="us",instance="b"}', values: _ 0x5}
+      - {series: 'homeward_commits_synchronous{region="eu",instance="c"}', values: 0x6}
+      - {series: 'homeward_commits_synchronous{region="ap",instance="d"}', values: 1x6}
+    alert_rule_test:
+      - {alertname: HomewardProtectionLost, eval_time: 2m, exp_alerts: []}
+      - alertname: HomewardProtectionLost
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, region: us}
+            exp_annotations:
+              summary: Commits in us no longer wait for a standby
+              runbook_url: docs/runbook.md#commits-are-not-protected
+
+  - name: a database does not flush
+    interval: 1m
+    input_series:
+      - {series: 'homeward_database_fsync{region="us"}', values: 0x3}
+      - {series: 'homeward_database_fsync{region="eu"}', values: 1x3}
+    alert_rule_test:
+      - {alertname: HomewardFsyncOff, eval_time: 1m, exp_alerts: []}
+      - alertname: HomewardFsyncOff
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, region: us}
+            exp_annotations:
+              summary: The database of us does not flush its commits to disk
+              runbook_url: docs/runbook.md#commits-are-not-protected
+
+  - name: a certificate has six days left, not eight
+    interval: 1m
+    input_series:
+      - {series: 'homeward_certificate_expiry_timestamp_seconds{region="us",setting="peer_cert"}', values: 518400x16}
+      - {series: 'homeward_certificate_expiry_timestamp_seconds{region="us",setting="peer_ca"}', values: 691200x16}
+    alert_rule_test:
+      - {alertname: HomewardCertificateExpiring, eval_time: 14m, exp_alerts: []}
+      - alertname: HomewardCertificateExpiring
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, region: us, setting: peer_cert}
+            exp_annotations:
+              summary: A peer_cert in us expires within a week
+              runbook_url: docs/runbook.md#a-certificate-is-expiring
+
+  - name: a clock differs by seconds, in either direction
+    interval: 1m
+    input_series:
+      - {series: 'homeward_database_clock_offset_seconds{region="us"}', values: -30x6}
+      - {series: 'homeward_peer_clock_offset_seconds{region="eu",home="ap"}', values: 5x6}
+      - {series: 'homeward_peer_clock_offset_seconds{region="ap",home="us"}', values: -1x6}
+    alert_rule_test:
+      - {alertname: HomewardClocksDiffer, eval_time: 4m, exp_alerts: []}
+      - alertname: HomewardClocksDiffer
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, region: us}
+            exp_annotations:
+              summary: A clock in us is 30s from its database's or a peer's
+              runbook_url: docs/runbook.md#clocks-differ
+          - exp_labels: {severity: warning, region: eu}
+            exp_annotations:
+              summary: A clock in eu is 5s from its database's or a peer's
+              runbook_url: docs/runbook.md#clocks-differ

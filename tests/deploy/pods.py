@@ -28,8 +28,9 @@ class Pod:
         for mount in self.container["volumeMounts"]:
             volume, directory = volumes[mount["name"]], root / mount["mountPath"].lstrip("/")
             directory.mkdir(parents=True)
-            for item in volume["items"]:
-                (directory / item["path"]).write_text(secrets[volume["secretName"]][item["key"]])
+            secret = secrets[volume["secretName"]]
+            for item in volume.get("items", [{"key": key, "path": key} for key in secret]):
+                (directory / item["path"]).write_text(secret[item["key"]])
 
     def variables(self, secrets):
         found = {"HOMEWARD_ROUTER_SERVICE_PORT": "7100"} if self.spec.get("enableServiceLinks", True) else {}

@@ -12,6 +12,7 @@ OPERATORS_KINDS = {"Certificate", "PodMonitor", "PrometheusRule"}
 WITHOUT_OPERATORS = ["tls.issuerRef=null", "monitoring.podMonitor=false", "monitoring.rules=false"]
 EVERY_OPTION = [
     "tls.caSecret=authorities,tokens.jwksUrl=,tokens.jwksSecret=keys,image.pullSecrets={pull},image.tag=v2",
+    "tokens.issuersSecret=issuers",
     "router.publicTls.secret=public,router.publicTls.serverName=orders.example,router.dnsNames={orders.internal}",
     "router.service.annotations.a=b,serviceAccount.annotations.a=b,monitoring.labels.release=prometheus",
     "node.podAnnotations.a=b,node.nodeSelector.a=b,node.tolerations[0].operator=Exists",

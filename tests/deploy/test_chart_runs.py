@@ -4,17 +4,25 @@ from loopback import assert_a_token_is_needed, assert_an_order_runs_once
 from pods import behind, pods_of
 from tools import BINARY, REGIONS, eventually, get, render_chart, run
 
-HOSTNAME = "external-dns.alpha.kubernetes.io/hostname"
+HOSTNAME = "external-dns.kubernetes.io/hostname"
+OLDER_HOSTNAME = "external-dns.alpha.kubernetes.io/hostname"
 LOCAL = [
     "tokens.issuer=homeward-dev,tokens.jwksUrl=,tokens.jwksSecret=keys",
     "router.replicas=1,seeds.eu={eu-0.homeward.internal:7105},seeds.ap={ap-0.homeward.internal:7105}",
 ]
-# Only one region keeps both nodes, to save time. Another takes the other way to supply certificates.
+# Only one region keeps both nodes, to save time. The others take other ways to supply certificates and issuers.
 OWN = {
     "us": "node.replicas=2",
     "eu": "node.replicas=1,tls.caSecret=authorities,router.publicTls.secret=public,router.publicTls.serverName=a",
-    "ap": "node.replicas=1",
+    "ap": "node.replicas=1,tokens.issuer=,tokens.jwksSecret=,tokens.issuersSecret=issuers",
 }
+ISSUERS = """
+[[issuer]]
+iss = "homeward-dev"
+jwks = "{jwks}"
+audience = "homeward"
+grant = [{{subject = "dev-caller", roles = "caller", tenants = "acme"}}]
+"""
 
 
 def secrets_of(dev, region, release):
@@ -30,6 +38,7 @@ def secrets_of(dev, region, release):
         "authorities": ca,
         "public": pair("node"),
         "keys": {"jwks.json": dev.jwks_file.read_text()},
+        "issuers": {"issuers.toml": ISSUERS.format(jwks=dev.jwks_file)},
         "homeward-db-app": {"uri": dev.new_database(region)},
         "homeward-db-ca": ca,
         "homeward-secrets": {"HOMEWARD_PAYMENTS_SECRET": dev.file["payments"]["secret"]},
@@ -42,6 +51,7 @@ def test_three_releases_form_a_cluster_with_tls_and_tokens(dev, loopback):
     for region, release in releases.items():
         for service in (each for (kind, _), each in release.items() if kind == "Service"):
             if name := service["metadata"].get("annotations", {}).get(HOSTNAME):
+                assert service["metadata"]["annotations"][OLDER_HOSTNAME] == name
                 assert service["spec"]["publishNotReadyAddresses"], "`init` could not reach it"
                 pod, port, target = behind(service, pods_of(release))
                 routes[f"{name}:{port}"] = f"{region}-{pod.name}:{target}"
@@ -71,4 +81,6 @@ def test_three_releases_form_a_cluster_with_tls_and_tokens(dev, loopback):
     eventually(lambda: run(BINARY, "init", "--yes", "--endpoint", first_node, *dev.flags("operator")))
     eventually(lambda: every_pod_answers("readinessProbe", 200))
     assert_an_order_runs_once(routers["us"], routers["eu"], *dev.flags("caller"))
-    assert_a_token_is_needed(routers["us"], dev.ca_file)
+    assert_an_order_runs_once(routers["ap"], routers["ap"], *dev.flags("caller"))
+    for region in ("us", "ap"):
+        assert_a_token_is_needed(routers[region], dev.ca_file)

@@ -121,6 +121,13 @@ def test_prometheus_scrapes_every_server_and_loads_the_rules(stack):
     assert sum(len(group["rules"]) for group in stack.ask("rules")["groups"]) == len(alert_rules())
 
 
+def certificate_series(dev):
+    """Compose uses no TLS, so these come from a server that does, with the label that a scrape would add."""
+    _, text = get(f"https://{dev.file['regions'][0]['metrics'][0]}/metrics", dev.ca_file)
+    samples = re.findall(r"^(homeward_certificate\w+)\{(.*)\}", text, re.MULTILINE)
+    return [{"__name__": name, "region": "us"} | dict(re.findall(r'(\w+)="(.*?)"', labels)) for name, labels in samples]
+
+
 def test_every_metric_and_label_of_a_rule_or_a_panel_is_on_a_real_server(stack, dev):
     # Histograms and labelled series appear with their first event.
     stack.homeward(f"subscription add sample --webhook {dev.file['consumer']}/events --yes")
@@ -131,7 +138,7 @@ def test_every_metric_and_label_of_a_rule_or_a_panel_is_on_a_real_server(stack, 
         stack.homeward(f"rebalance pin 1 {region} --yes")
 
     def nothing_is_missing():
-        series, missing = stack.ask("series", **{"match[]": '{job="homeward"}'}), set()
+        series, missing = stack.ask("series", **{"match[]": '{job="homeward"}'}) + certificate_series(dev), set()
         for query in rule_queries() + panel_queries():
             for metric, labels, values in needs(query):
                 found = [each for each in series if each["__name__"] == metric]

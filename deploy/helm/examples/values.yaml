@@ -28,6 +28,8 @@ node:
     loadBalancerSourceRanges: [10.0.0.0/8]
     annotations:
       # Add the annotation that makes a load balancer internal in your cloud.
+      external-dns.kubernetes.io/hostname: "{region}-{ordinal}.homeward.internal"
+      # For older releases of external-dns.
       external-dns.alpha.kubernetes.io/hostname: "{region}-{ordinal}.homeward.internal"
 
 monitoring:

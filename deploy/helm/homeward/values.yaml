@@ -23,12 +23,14 @@ tls:
   caSecret: ""
 
 tokens:
-  # Required.
+  # Required, unless issuersSecret is set.
   issuer: ""
   audience: homeward
-  # One of these is required: an https URL, or a Secret with the key jwks.json.
+  # With an issuer, one of these is required: an https URL, or a Secret with the key jwks.json.
   jwksUrl: ""
   jwksSecret: ""
+  # A Secret with issuers.toml, for more issuers or other claims. It is mounted as /etc/homeward/issuers.
+  issuersSecret: ""
 
 database:
   # Required: a Secret that holds the URL of this region's Postgres.

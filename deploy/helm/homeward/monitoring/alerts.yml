@@ -56,6 +56,55 @@ groups:
           summary: "{{ $value }} slots should leave {{ $labels.region }}, and moves are paused"
           runbook_url: "docs/runbook.md#a-move-is-stuck"
 
+  - name: homeward-safety
+    rules:
+      - alert: HomewardSlotsWithTwoHomes
+        expr: max by (region) (homeward_slots_with_two_homes) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Servers in {{ $labels.region }} see {{ $value }} slots with two homes"
+          runbook_url: "docs/runbook.md#a-slot-has-two-homes"
+      - alert: HomewardDatabaseWentBack
+        expr: max by (region) (homeward_went_back) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The database of {{ $labels.region }} has lost commits, or may have, and serves nothing"
+          runbook_url: "docs/runbook.md#a-database-has-gone-back-in-time"
+      - alert: HomewardProtectionLost
+        expr: |
+          max by (region) (homeward_commits_synchronous) == 0
+            and max by (region) (max_over_time(homeward_commits_synchronous[7d])) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Commits in {{ $labels.region }} no longer wait for a standby"
+          runbook_url: "docs/runbook.md#commits-are-not-protected"
+      - alert: HomewardFsyncOff
+        expr: min by (region) (homeward_database_fsync) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The database of {{ $labels.region }} does not flush its commits to disk"
+          runbook_url: "docs/runbook.md#commits-are-not-protected"
+      - alert: HomewardCertificateExpiring
+        expr: min by (region, setting) (homeward_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A {{ $labels.setting }} in {{ $labels.region }} expires within a week"
+          runbook_url: "docs/runbook.md#a-certificate-is-expiring"
+      - alert: HomewardClocksDiffer
+        expr: |
+          max by (region) (abs(homeward_database_clock_offset_seconds)) > 2
+            or max by (region) (abs(homeward_peer_clock_offset_seconds)) > 2
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A clock in {{ $labels.region }} is {{ $value | humanizeDuration }} from its database's or a peer's"
+          runbook_url: "docs/runbook.md#clocks-differ"
+
   - name: homeward-payments
     rules:
       - alert: HomewardPaymentsStuck

@@ -10,6 +10,9 @@
 {{- with $values.tokens.jwksSecret }}
   {{- $mounts = append $mounts (dict "name" "jwks" "secret" . "keys" (list "jwks.json")) }}
 {{- end }}
+{{- with $values.tokens.issuersSecret }}
+  {{- $mounts = append $mounts (dict "name" "issuers" "secret" .) }}
+{{- end }}
 {{- with and $isNode $values.database.caSecret }}
   {{- $mounts = append $mounts (dict "name" "database" "secret" . "keys" (list "ca.crt")) }}
 {{- end }}
@@ -112,9 +115,11 @@ spec:
       secret:
         secretName: {{ quote .secret }}
         defaultMode: 288 # 0440
+        {{- with .keys }}
         items:
-          {{- range .keys }}
+          {{- range . }}
           - {key: {{ . }}, path: {{ . }}}
           {{- end }}
+        {{- end }}
     {{- end }}
 {{- end }}

@@ -5,9 +5,6 @@
 {{- if not (get $values.seeds $region) }}
   {{- fail (printf "set seeds.%s to the peer addresses of this region's nodes" $region) }}
 {{- end }}
-{{- if eq (empty $values.tokens.jwksUrl) (empty $values.tokens.jwksSecret) }}
-  {{- fail "set one of tokens.jwksUrl and tokens.jwksSecret" }}
-{{- end }}
 {{- $seeds := list }}
 {{- range $name, $addresses := $values.seeds }}
   {{- range $addresses }}
@@ -24,9 +21,18 @@
   "tls_cert" "/etc/homeward/tls/tls.crt"
   "tls_key" "/etc/homeward/tls/tls.key"
   "peer_ca" "/etc/homeward/ca/ca.crt"
-  "jwks" ($values.tokens.jwksUrl | default "/etc/homeward/jwks/jwks.json")
-  "token_issuer" (required "set tokens.issuer" $values.tokens.issuer)
-  "token_audience" (required "set tokens.audience" $values.tokens.audience) }}
+  "jwks" ""
+  "token_issuer" ""
+  "token_audience" ""
+  "token_issuers" (ternary "" "/etc/homeward/issuers/issuers.toml" (empty $values.tokens.issuersSecret)) }}
+{{- if or $values.tokens.issuer (not $values.tokens.issuersSecret) }}
+  {{- if eq (empty $values.tokens.jwksUrl) (empty $values.tokens.jwksSecret) }}
+    {{- fail "set one of tokens.jwksUrl and tokens.jwksSecret" }}
+  {{- end }}
+  {{- $_ := set $settings "jwks" ($values.tokens.jwksUrl | default "/etc/homeward/jwks/jwks.json") }}
+  {{- $_ := set $settings "token_issuer" (required "set tokens.issuer" $values.tokens.issuer) }}
+  {{- $_ := set $settings "token_audience" (required "set tokens.audience" $values.tokens.audience) }}
+{{- end }}
 {{- if eq .role "node" }}
   {{- $_ := set $settings "peer_listen" "0.0.0.0:7105" }}
   {{- $_ := set $settings "database_url" (print "$(DATABASE_URL)" $values.database.urlSuffix) }}
