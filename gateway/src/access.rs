@@ -12,6 +12,8 @@ pub(crate) enum Action<'a> {
     /// Of this tenant.
     ChangeOrders(&'a str),
     ReadOrders(&'a str),
+    /// To see what operators see of this tenant.
+    Inspect(&'a str),
     ReadCluster,
     ChangeCluster,
     /// To settle payments, read payloads, and decide where events go and what becomes of dead letters.
@@ -50,6 +52,7 @@ impl Bearer {
         let (roles, tenant): (&[Role], _) = match action {
             Action::ChangeOrders(tenant) => (&[Caller], Some(tenant)),
             Action::ReadOrders(tenant) => (&[Caller, Viewer, Operator, Approver], Some(tenant)),
+            Action::Inspect(tenant) => (&[Viewer, Operator, Approver], Some(tenant)),
             Action::ReadCluster => (&[Viewer, Operator, Approver], None),
             Action::ChangeCluster => (&[Operator], None),
             Action::OperateOnEveryTenant => (&[Operator], Some(Identity::EVERY_TENANT)),

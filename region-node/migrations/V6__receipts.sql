@@ -13,6 +13,17 @@ alter table lives
     -- only this life's node can tell whether a commit is missing. Null once the node has stopped.
     add column exposed_on text;
 
+-- An accepted loss waits for nobody. It is a trigger because a node of release 1 may be the one that accepts it.
+create function forgive_lives() returns trigger
+language plpgsql as $$
+begin
+    update lives set exposed_on = null where exposed_on is not null;
+    return null;
+end $$;
+
+create trigger new_era after update of era on membership
+for each row when (new.era <> old.era) execute function forgive_lives();
+
 -- A row for each write that no standby was waited for, until its node's next beat.
 create table receipts (
     xid xid8 not null,

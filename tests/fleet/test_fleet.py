@@ -95,6 +95,13 @@ def test_a_disk_that_fails_over_and_then_a_major_upgrade_need_no_operator(hosts,
     eventually(lambda: create_database(admin_url))
     region.join(url, url)
 
+    # A streaming archive is no standby, or a restore would wait for nodes that have lost nothing.
+    archive = hosts.start("archive", OLD_BIN / "pg_receivewal", f"--directory={hosts.directory}", f"--dbname={admin_url}")
+    region.wait_until_it_takes_orders()
+    assert ask(admin_url, "select count(*) from pg_stat_replication") == 1
+    assert ask(url, "select count(exposed_on) from lives") == 0
+    kill_tree(archive)
+
     # The same blocks come up on another host, which recovers them and takes a new timeline.
     kill_tree(postgres)
     old.rename(moved)

@@ -4,7 +4,7 @@ use std::fs;
 
 use homeward_proto::{
     Reason,
-    admin::{GetStatusRequest, admin_service_client::AdminServiceClient},
+    admin::{GetStatusRequest, LetterFilter, ListDeadLettersRequest, admin_service_client::AdminServiceClient},
     v1::{CreateOrderRequest, order_service_client::OrderServiceClient},
 };
 use homeward_testbed::issuers::TokenIssuer;
@@ -46,6 +46,9 @@ async fn each_providers_token_orders_for_its_tenant_and_does_nothing_else() {
             |line: &str| if line.starts_with("jwks") { format!("jwks = {keys:?}\n") } else { format!("{line}\n") };
         settings.extend(example.lines().map(local));
     }
+    for (role, tenant) in [("caller", "*"), ("viewer", "acme")] {
+        settings += &format!("[[issuer.grant]]\nsubject = 'two-hats'\nroles = '{role}'\ntenants = '{tenant}'\n");
+    }
     let file = cluster.dir().join("issuers.toml");
     fs::write(&file, settings).unwrap();
     let flags = [format!("--token-issuers={}", file.display()), format!("--seed=us={}", cluster.peer_address("us"))];
@@ -63,6 +66,17 @@ async fn each_providers_token_orders_for_its_tenant_and_does_nothing_else() {
         })
         .await;
     }
+
+    let claims = json!({"aud": "homeward", "sub": "two-hats", "exp": TokenIssuer::claims("caller")["exp"]});
+    let two_hats = issuers[5].sign(&claims).unwrap();
+    let mut admin = AdminServiceClient::new(cluster.connect_with(router.address, Some(&two_hats)));
+    let letters_of = |tenant: &str| ListDeadLettersRequest {
+        filter: Some(LetterFilter { tenant_id: tenant.into(), ..Default::default() }),
+        ..Default::default()
+    };
+    order(&two_hats, "globex").await.unwrap();
+    admin.list_dead_letters(letters_of("acme")).await.unwrap();
+    assert_eq!(refusal(admin.list_dead_letters(letters_of("globex")).await).reason(), Reason::PermissionDenied);
 
     for (index, mut claims) in tokens().into_iter().enumerate() {
         claims["exp"] = TokenIssuer::claims("caller")["exp"].take();

@@ -145,3 +145,20 @@ async fn after_a_promotion_the_region_waits_for_every_node_that_had_not_stopped(
     assert_eq!(cluster.operate("region accept-loss us --reason crash --yes").await["kind"], "LOSS_KIND_WENT_BACK");
     create_with_retries(&cluster.orders(Router("ap")), order_request(&key)).await.unwrap();
 }
+
+#[tokio::test]
+async fn receipts_that_a_long_transaction_held_back_are_cleared() {
+    let cluster = TestCluster::new().await;
+    let (long, writer) = (cluster.database("us").await, cluster.database("us").await);
+    long.batch_execute("begin; select pg_current_xact_id()").await.unwrap();
+    let writes = "do $$ begin
+        perform set_config('homeward.life', (select id::text from lives order by beat_time desc limit 1), false);
+        for write in 1..12000 loop perform leave_receipt(); set local synchronous_commit = off; commit; end loop;
+    end $$";
+    writer.batch_execute(writes).await.unwrap();
+    cluster.wait_for_beats("us", 2).await;
+    assert!(cluster.count_in("us", "receipts").await >= 12000);
+
+    long.batch_execute("commit").await.unwrap();
+    eventually("they are gone", async || cluster.count_in("us", "receipts").await == 0).await;
+}

@@ -182,7 +182,7 @@ pub(super) async fn list(
     faults.page_token(&request.page_token);
     faults.finish()?;
     let page_size = if request.page_size == 0 { DEFAULT_PAGE_SIZE } else { request.page_size.min(MAX_PAGE_SIZE) };
-    let may_read = |tenant: &str| bearer.may(Action::ReadOrders(tenant)).is_ok();
+    let may_read = |tenant: &str| bearer.may(Action::Inspect(tenant)).is_ok();
     let sees_all = may_read(Identity::EVERY_TENANT);
     let is_shown = |entry: &AuditEntry| {
         sees_all || entry.about_topology || (!entry.tenant_id.is_empty() && may_read(&entry.tenant_id))

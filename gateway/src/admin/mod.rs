@@ -116,8 +116,8 @@ fn admit_reader<T>(request: &Request<T>) -> Result<Instant, Refusal> {
 
 /// The same for one that shows a tenant's orders; with no tenant, every tenant's.
 fn admit_reader_of<T>(request: &Request<T>, tenant: &str) -> Result<Instant, Refusal> {
-    Bearer::of(request)?.may(Action::ReadOrders(if tenant.is_empty() { Identity::EVERY_TENANT } else { tenant }))?;
-    admit_reader(request)
+    Bearer::of(request)?.may(Action::Inspect(if tenant.is_empty() { Identity::EVERY_TENANT } else { tenant }))?;
+    Ok(deadline_of(request))
 }
 
 fn tenant_in(filter: Option<&LetterFilter>) -> &str {
@@ -213,7 +213,7 @@ impl AdminService for Admin {
     async fn locate(&self, request: Request<LocateRequest>) -> Result<Response<LocateResponse>> {
         let deadline = admit_reader(&request)?;
         if !request.get_ref().tenant_id.is_empty() {
-            Bearer::of(&request)?.may(Action::ReadOrders(&request.get_ref().tenant_id))?;
+            Bearer::of(&request)?.may(Action::Inspect(&request.get_ref().tenant_id))?;
         }
         Ok(Response::new(status::locate(&self.homes, request.get_ref(), deadline).await?))
     }

@@ -108,11 +108,17 @@ pub(crate) async fn beat(
     witnessed: &Marks,
     exposed_on: Option<&str>,
 ) -> Result<i64, StoreError> {
-    let sql = "with covered as (
-            delete from receipts
+    // A long transaction holds the horizon back. The limit lets it catch up over several beats, each of which is quick.
+    let sql = "with ended as (
+            select xid from receipts
             where life = $1 and xid >= (select horizon from lives where id = $1) and xid < pg_snapshot_xmin(pg_current_snapshot())
+        ), next as (
+            select least(pg_snapshot_xmin(pg_current_snapshot()), (select xid from ended order by xid offset 5000 limit 1)) as horizon
+        ), covered as (
+            delete from receipts
+            where life = $1 and xid >= (select horizon from lives where id = $1) and xid < (select horizon from next)
         )
-        insert into lives (id, beats, witnessed, horizon, exposed_on) values ($1, 1, $2, pg_snapshot_xmin(pg_current_snapshot()), $3)
+        insert into lives (id, beats, witnessed, horizon, exposed_on) values ($1, 1, $2, (select horizon from next), $3)
         on conflict (id) do update
         set (beats, beat_time, witnessed, horizon, exposed_on) = (lives.beats + 1, now(), $2, excluded.horizon, $3)
         returning beats";
@@ -133,8 +139,7 @@ pub(crate) async fn witnessed(connection: &mut Connection) -> Result<Marks, Stor
 
 /// The era comes from the clock, because the database may also have lost the last era's number.
 pub(crate) async fn start_new_era(connection: &mut Connection) -> Result<(), StoreError> {
-    let sql = "with forgiven as (update lives set exposed_on = null where exposed_on is not null)
-        update membership set went_back = false, era = greatest(era + 1, extract(epoch from now())::bigint)";
+    let sql = "update membership set went_back = false, era = greatest(era + 1, extract(epoch from now())::bigint)";
     connection.query(sql, &[]).await.map(drop)
 }
 

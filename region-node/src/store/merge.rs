@@ -94,8 +94,12 @@ fn conflicts_in(table: &str) -> Option<(ConflictKind, String)> {
         "orders" => (
             ConflictKind::OrderChangedInBoth,
             format!(
-                "select t.tenant_id, id::text, '' from {{sent}} join orders t using (slot, id) where (t.status, sent.status) in ({})",
-                forks.join(", ")
+                "select t.tenant_id, id::text, '' from {{sent}} join orders t using (slot, id)
+                 where (t.status, sent.status) in ({})
+                    or (t.status <> sent.status and {} = case when t.version < sent.version then t.status else sent.status end)
+                    or (t.status <> sent.status and t.version = sent.version)",
+                forks.join(", "),
+                Cancelled as i32
             ),
         ),
         _ => return None,

@@ -7,12 +7,18 @@ use super::{Connection, StoreError, session::Session};
 
 /// A `from` item with one row: how many standbys a commit waits for, and how many that could answer are connected.
 /// It uses the function behind `pg_stat_replication`, which would also copy the state of every session.
+///
+/// Where no commit waits, a standby is a client that could be promoted: not a logical one, nor an archive or a backup,
+/// which replay nothing. Without `pg_read_all_stats`, `state` is null, and those two cannot be told from a standby.
 pub(super) const STANDBYS: &str = r"(
     select
         case when names = '' then 0 else coalesce(substring(names from '(?i)^\s*(?:any|first)?\s*(\d+)\s*\(')::int, 1) end
             as standbys_required,
-        (select count(*)::int from pg_stat_get_wal_senders() where sync_state is distinct from 'async' or names = '')
-            as standbys_connected
+        (select count(*)::int from pg_stat_get_wal_senders() where case
+            when names <> '' then sync_state is distinct from 'async'
+            else (state is null or replay_lsn is not null)
+                and not exists (select from pg_get_replication_slots() where active_pid = pid and slot_type = 'logical')
+        end) as standbys_connected
     from current_setting('synchronous_standby_names') names
 ) standbys";
 
