@@ -17,7 +17,12 @@ class Patroni:
         alone = [f"--initial-advertise-peer-urls={peer}", f"--initial-cluster=default={peer}"]
         self.etcd = hosts.start("etcd", NEWEST_BIN / "etcd", *listen, *alone)
         # The shortest times that Patroni allows.
-        self.settings = {"ttl": 20, "loop_wait": 2, "retry_timeout": 5, "postgresql": {"use_pg_rewind": True}} | settings
+        self.settings = {
+            "ttl": 20,
+            "loop_wait": 2,
+            "retry_timeout": 5,
+            "postgresql": {"use_pg_rewind": True},
+        } | settings
         hosts.callback(lambda: [self.crash(member) for member in list(self.processes)])
 
         self.start(members[0])

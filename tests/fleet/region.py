@@ -20,7 +20,9 @@ class Region(Loopback):
     def join(self, *urls):
         """Starts a node for each URL, and then the load. The audit uses the first."""
         self.url, self.file = urls[0], eventually(lambda: json.loads((self.directory / "dev/cluster.json").read_text()))
-        ports = [[self.hosts.address(f"node-{index}-{port}") for port in ("public", "peer")] for index in range(len(urls))]
+        ports = [
+            [self.hosts.address(f"node-{index}-{port}") for port in ("public", "peer")] for index in range(len(urls))
+        ]
         for index, (url, (public, peer)) in enumerate(zip(urls, ports, strict=True)):
             eventually(lambda url=url: run(BINARY, "doctor", f"--database-url={url}"))
             settings = {"DATABASE_URL": url, "LISTEN": public, "PEER_LISTEN": peer, "LEASE": "2s", "THREADS": "1"}
@@ -39,7 +41,9 @@ class Region(Loopback):
     def start_load(self):
         mix = ["--retries", "--events", "--payments=0.3", "--references=0.2", "--changes=0.2", "--rate=40"]
         command = [BINARY, "loadtest", f"--cluster={self.directory}/cluster.json", "--duration=20m", "--json", *mix]
-        self.load = subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        self.load = subprocess.Popen(
+            command, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        )
         self.callback(stop, self.load)
         self.wait_until_it_takes_orders()
 

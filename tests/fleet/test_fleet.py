@@ -84,7 +84,9 @@ def test_a_disk_that_fails_over_and_then_a_major_upgrade_need_no_operator(hosts,
     url, admin_url = url_of(address), url_of(address, user="postgres", database="postgres")
 
     def initdb(bin_dir, data):
-        hosts.run(bin_dir / "initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--data-checksums", data)
+        hosts.run(
+            bin_dir / "initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--data-checksums", data
+        )
 
     def start(bin_dir, data):
         listen = ["-h", "127.0.0.1", "-p", str(hosts.port("postgres")), "-k", ""]
@@ -96,7 +98,9 @@ def test_a_disk_that_fails_over_and_then_a_major_upgrade_need_no_operator(hosts,
     region.join(url, url)
 
     # A streaming archive is no standby, or a restore would wait for nodes that have lost nothing.
-    archive = hosts.start("archive", OLD_BIN / "pg_receivewal", f"--directory={hosts.directory}", f"--dbname={admin_url}")
+    archive = hosts.start(
+        "archive", OLD_BIN / "pg_receivewal", f"--directory={hosts.directory}", f"--dbname={admin_url}"
+    )
     region.wait_until_it_takes_orders()
     assert ask(admin_url, "select count(*) from pg_stat_replication") == 1
     assert ask(url, "select count(exposed_on) from lives") == 0
