@@ -195,6 +195,11 @@ async fn a_member_in_another_encoding_warns_and_refuses_only_what_it_cannot_stor
 async fn with_too_few_standbys_no_backends_gather() {
     let cluster = TestCluster::new().await;
     let replica = cluster.copy_database("us", Some(cluster.address(Postgres("us")))).await.unwrap();
+    // Only a node with several hosts goes looking for one that can commit.
+    let primary = cluster.address(Postgres("us")).to_string();
+    let both = cluster.database_url("us").replace(&primary, &format!("{primary},{}", replica.address()));
+    let _node = cluster.restart_with_url(US, &both).await.unwrap();
+    assert_takes_an_order(&cluster).await;
     let require = async |standbys: &str| {
         cluster.execute("us", &format!("alter system set synchronous_standby_names = '{standbys}'")).await;
         cluster.execute("us", "select pg_reload_conf()").await;

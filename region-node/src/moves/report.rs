@@ -19,9 +19,8 @@ impl Moves {
         if find_strays {
             let elsewhere = numbers(&store::slots::in_phases(&mut connection, &[Phase::Elsewhere]).await?);
             for table in store::slot_tables::all(&mut connection).await? {
-                let counts = table.count(&mut connection, &elsewhere, 1).await?;
-                let strays = elsewhere.iter().zip(counts).filter(|&(_, rows)| rows > 0);
-                report.strays.extend(strays.map(|(&slot, _)| Stray { slot: slot as u32, table: table.name.clone() }));
+                let strays = table.used_among(&mut connection, &elsewhere).await?.into_iter();
+                report.strays.extend(strays.map(|slot| Stray { slot: slot as u32, table: table.name.clone() }));
             }
         }
         connection.commit().await?;

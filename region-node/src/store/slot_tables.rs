@@ -76,6 +76,17 @@ impl SlotTable {
         Ok(connection.query_one(&sql, &[&slots, &limit]).await?.get(0))
     }
 
+    /// Those of `slots` that have a row. It skips through the index, so a slot without rows costs nothing.
+    pub(crate) async fn used_among(&self, connection: &mut Connection, slots: &[i16]) -> Result<Vec<i16>, StoreError> {
+        let Self { table, .. } = self;
+        let first = format!("select slot from {table} t where slot > used.slot order by {} limit 1", self.key_of("t"));
+        let sql = format!(
+            "with recursive used (slot) as (select (-1)::smallint union all select ({first}) from used where slot is not null)
+             select array(select slot from used where slot = any($1))"
+        );
+        Ok(connection.query_one(&sql, &[&slots]).await?.get(0))
+    }
+
     /// The next rows in key order: at most `max_rows`, and none after the one that passes `max_bytes`.
     pub(crate) async fn read(
         &self,

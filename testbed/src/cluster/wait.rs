@@ -15,10 +15,12 @@ where
 {
     let deadline = Instant::now() + limit;
     loop {
+        let start = Instant::now();
         let outcome = attempt().await?;
         if outcome.is_ok() || Instant::now() >= deadline {
             return Ok(outcome);
         }
-        sleep(POLL_INTERVAL).await;
+        // A costly attempt would otherwise take the processor from what it waits for.
+        sleep((2 * start.elapsed()).clamp(POLL_INTERVAL, 10 * POLL_INTERVAL)).await;
     }
 }
