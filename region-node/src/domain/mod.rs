@@ -4,7 +4,6 @@ mod command;
 mod event;
 mod failure;
 mod fingerprint;
-pub(crate) mod handoff;
 mod key_record;
 mod new_order;
 pub(crate) mod payment;

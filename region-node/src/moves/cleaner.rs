@@ -1,5 +1,6 @@
 //! Deletes old copies: what a source has handed over, and what a target got of a move that was aborted.
 
+use homeward_handoff::Event;
 use homeward_proto::peer::Phase;
 use homeward_runtime::{Pass, Worker};
 
@@ -7,10 +8,7 @@ use super::{
     LOOK_EVERY, MAX_SLOTS_AT_ONCE, Moves,
     ledger::{LockedSlots, numbers},
 };
-use crate::{
-    domain::handoff::Event,
-    store::{self, StoreError},
-};
+use crate::store::{self, StoreError};
 
 const ROWS_PER_TABLE_PER_BATCH: i64 = 2000;
 

@@ -1,11 +1,9 @@
 //! The only way that a slot's row changes: lock, read, `step`, write, commit.
 
+use homeward_handoff::{Event, step};
 use homeward_proto::peer::SlotState;
 
-use crate::{
-    domain::handoff::{Event, step},
-    store::{self, Connection, Database, StoreError},
-};
+use crate::store::{self, Connection, Database, StoreError};
 
 /// A transaction that holds the exclusive locks of some slots. Dropping it rolls back.
 pub(super) struct LockedSlots {

@@ -1,5 +1,6 @@
 //! The target's side of a move. Each call may come late or twice; `step` then refuses it, and nothing changes.
 
+use homeward_handoff::{Event, step};
 use homeward_proto::{
     Refusal,
     peer::{BeginMove, Chunk, Done, Phase, SlotState, SlotStates},
@@ -12,7 +13,6 @@ use super::{
 };
 use crate::{
     declined::Declined,
-    domain::handoff::{Event, step},
     store::{self, Connection, StoreError, slot_tables::SlotTable},
 };
 

@@ -3,12 +3,13 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use futures::future::join_all;
+use homeward_handoff::Event;
 use homeward_proto::peer::{CompareSlots, Phase, Region, SlotState, Topology};
 use homeward_runtime::{Pass, Worker};
 use tokio::time::Instant;
 
 use super::{LOOK_EVERY, MAX_SLOTS_AT_ONCE, Moves, ledger::advance_each};
-use crate::{domain::handoff::Event, store};
+use crate::store;
 
 const WAITING: [Phase; 3] = [Phase::Released, Phase::Incoming, Phase::Ready];
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);

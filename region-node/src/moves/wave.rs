@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use homeward_handoff::Event;
 use homeward_proto::peer::{BeginMove, Phase, SlotState, Topology};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -12,7 +13,6 @@ use super::{
     ledger::{LockedSlots, advance_each, entry_for, numbers},
 };
 use crate::{
-    domain::handoff::Event,
     metrics::METRICS,
     store::{self, StoreError, slot_tables::SlotTable},
 };

@@ -15,7 +15,7 @@ mod model;
 use homeward_proto::peer::{Phase, SlotState};
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Event<'a> {
+pub enum Event<'a> {
     /// The source starts a move.
     Start { target: &'a str },
     /// The source closes the slot to writes, to send the last changes.
@@ -35,7 +35,7 @@ pub(crate) enum Event<'a> {
 }
 
 /// The slot's next row, or `None` if the event does not apply and must have no effect.
-pub(crate) fn step(own: &SlotState, event: Event<'_>) -> Option<SlotState> {
+pub fn step(own: &SlotState, event: Event<'_>) -> Option<SlotState> {
     use Phase::{Cleaning, Copying, Elsewhere, Frozen, Incoming, Ready, Released, Serving};
 
     let moving = |phase: Phase| SlotState { phase: phase.into(), ..own.clone() };
