@@ -2,6 +2,8 @@
 
 use std::{env, error::Error, fs, path::PathBuf};
 
+use protox::prost_reflect::prost::Message;
+
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=homeward");
     let mut compiler = protox::Compiler::new(["."])?;
@@ -11,6 +13,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out_dir.join("public_descriptors.bin"), compiler.encode_file_descriptor_set())?;
     compiler.open_file("homeward/peer/v1/peer_service.proto")?;
+    let mut without_comments = compiler.file_descriptor_set();
+    without_comments.file.iter_mut().for_each(|file| file.source_code_info = None);
+    fs::write(out_dir.join("descriptors.bin"), without_comments.encode_to_vec())?;
 
     let mut config = tonic_prost_build::Config::new();
     // Sorted maps give a message one encoding, so a replay is the same byte for byte.

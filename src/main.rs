@@ -22,7 +22,9 @@ mod slot;
 mod status;
 mod subscription;
 mod timeline;
+mod upgrade;
 mod verify;
+mod watch;
 
 use std::{io, num::NonZeroU8, process::ExitCode, thread::available_parallelism};
 
@@ -93,6 +95,11 @@ enum Command {
     /// Check a restored copy of a region's database
     #[command(subcommand)]
     Backup(inspect::BackupCommand),
+    /// Follow and finish an upgrade of the cluster
+    #[command(subcommand)]
+    Upgrade(upgrade::Command),
+    /// Bring one region's database to this release's schema, while its nodes serve; safe to run again
+    Migrate(upgrade::MigrateArgs),
     /// Start a cluster on empty databases; safe to run again
     Init(init::Args),
     /// Run a stateless router
@@ -170,6 +177,8 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Reference(command) => reference::run(command).await,
         Command::Doctor(args) => inspect::doctor(args).await,
         Command::Backup(command) => inspect::backup(command).await,
+        Command::Upgrade(command) => upgrade::run(command).await,
+        Command::Migrate(args) => upgrade::migrate(args).await,
         Command::Init(args) => init::run(args).await,
         Command::Router(settings) => homeward_router::run(settings).await,
         Command::Node(settings) => homeward_region_node::run(*settings).await,

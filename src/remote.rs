@@ -10,7 +10,7 @@ use homeward_runtime::{Authorized, Credentials};
 use nix::unistd::{Uid, User};
 use prost::Name;
 use serde_json::{Value, json};
-use tonic::{Response, Status};
+use tonic::{Code, Response, Status};
 
 use crate::output::print;
 
@@ -103,6 +103,10 @@ impl Remote {
                     if refusal.reason().retry_after().is_some() { "; it is safe to run this again" } else { "" }
                 )
             }
+            None if status.code() == Code::Unimplemented => self.no_answer(format!(
+                "{} does not have this command, so it runs an earlier release; ask a server that is upgraded",
+                self.endpoint
+            )),
             None => self.no_answer(format!(
                 "no answer from {}: {}; it is safe to run this again, with --ca if the server uses TLS",
                 self.endpoint,

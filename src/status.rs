@@ -1,7 +1,7 @@
 //! `homeward status` and `homeward locate`.
 
 use homeward_placement::Slot;
-use homeward_proto::admin::{GetStatusRequest, GetStatusResponse, LocateRequest, Protection};
+use homeward_proto::admin::{GetStatusRequest, GetStatusResponse, LocateRequest, Protection, RegionStatus};
 
 use crate::{
     output::{printable, table},
@@ -41,7 +41,8 @@ fn status_in_words(status: &GetStatusResponse) -> String {
         };
         let protection = region.protection.map(protection_in_words).unwrap_or_default();
         let keys = format!("{:.1}%", 100.0 * f64::from(region.slots_owned) / Slot::COUNT as f64);
-        let mut columns = [region.name.clone(), region.weight.to_string(), slots, keys, protection];
+        let mut columns =
+            [region.name.clone(), region.weight.to_string(), slots, keys, protection, schema_in_words(region)];
         for node in &region.nodes {
             let health = if node.healthy {
                 format!("{}, {:.1} ms", if node.spare { "spare" } else { "up" }, node.round_trip_ms)
@@ -49,7 +50,11 @@ fn status_in_words(status: &GetStatusResponse) -> String {
                 format!("DOWN: {}", node.problem)
             };
             // A region's own columns stand only on its first row.
-            rows.push(std::mem::take(&mut columns).into_iter().chain([node.address.clone(), health]));
+            rows.push(std::mem::take(&mut columns).into_iter().chain([
+                node.address.clone(),
+                node.release.clone(),
+                health,
+            ]));
         }
     }
     let headline = match status.cluster_id.as_str() {
@@ -68,8 +73,13 @@ fn status_in_words(status: &GetStatusResponse) -> String {
     let warnings: String = status.warnings.iter().map(|warning| format!("\nWARNING: {}", printable(warning))).collect();
     format!(
         "{headline}{outage}{warnings}\n\n{}",
-        table(&["REGION", "WEIGHT", "SLOTS", "KEYS", "STANDBYS", "NODE", "HEALTH"], rows)
+        table(&["REGION", "WEIGHT", "SLOTS", "KEYS", "STANDBYS", "SCHEMA", "NODE", "RELEASE", "HEALTH"], rows)
     )
+}
+
+/// Empty if no node can tell.
+fn schema_in_words(region: &RegionStatus) -> String {
+    Some(region.schema_version).filter(|&version| version > 0).map(|version| version.to_string()).unwrap_or_default()
 }
 
 pub(crate) fn protection_in_words(protection: Protection) -> String {

@@ -11,7 +11,7 @@ use std::{
 
 use futures::StreamExt;
 use homeward_proto::{
-    PeerCall, Reason, Refusal, Reply, Waits,
+    PeerCall, Reason, Refusal, Reply, Waits, levels,
     peer::{ExchangeRequest, ExchangeResponse, peer_service_client::PeerServiceClient},
 };
 use homeward_runtime::{Security, error_chain, in_bursts, telemetry::traceparent};
@@ -87,7 +87,8 @@ impl Connection {
         let _forget = Forget { waiting: &self.waiting, id };
 
         let timeout_ms = deadline.saturating_duration_since(Instant::now()).as_millis().try_into().unwrap_or(u32::MAX);
-        let request = ExchangeRequest { id, timeout_ms, traceparent: traceparent(), ..request };
+        let request =
+            ExchangeRequest { id, timeout_ms, traceparent: traceparent(), newest_level: levels::NEWEST, ..request };
         let exchange = async {
             tokio::select! {
                 biased;

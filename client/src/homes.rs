@@ -5,14 +5,14 @@ use std::{
     mem,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicU32, AtomicUsize, Ordering},
     },
     time::Duration,
 };
 
 use homeward_placement::{OwnershipMap, Slot};
 use homeward_proto::{
-    Waits,
+    Waits, levels,
     peer::{self, Description, NotHome, SlotState, Topology},
 };
 use homeward_runtime::{Security, Stage};
@@ -38,6 +38,7 @@ struct Shared {
     metrics: Metrics,
     stage: Stage,
     known: RwLock<Known>,
+    level: AtomicU32,
     witness: Witness,
     tally: Tally,
     slots_with_two_homes: AtomicUsize,
@@ -90,6 +91,7 @@ impl Homes {
             metrics: Metrics::new(),
             stage,
             known: RwLock::default(),
+            level: levels::FIRST.into(),
             witness: Witness::default(),
             tally: Tally::new(),
             slots_with_two_homes: 0.into(),
@@ -128,6 +130,17 @@ impl Homes {
     /// The only cluster that this process will use, once that is settled.
     pub fn cluster_id(&self) -> Option<String> {
         self.cluster_id_in(&self.0.known.read())
+    }
+
+    /// The highest that any region or topology of the cluster has shown.
+    pub fn level(&self) -> u32 {
+        self.0.level.load(Ordering::Relaxed)
+    }
+
+    pub fn learn_level(&self, level: u32) {
+        if self.0.level.fetch_max(level, Ordering::Relaxed) < level {
+            tracing::info!(cluster_level = level, "adopting a level");
+        }
     }
 
     /// The last known home.
@@ -177,7 +190,8 @@ impl Homes {
     /// Fails, saying why, unless some node of the cluster can be used.
     pub fn check_reaches_any(&self) -> Result<(), String> {
         let known = self.0.known.read();
-        let links = || known.regions.values().flat_map(|region| &region.links).map(|link| link.connection());
+        let links =
+            || known.regions.values().flat_map(|region| &region.links).map(|link| link.connection(self.level()));
         if links().any(|connection| connection.is_ok()) {
             return Ok(());
         }
@@ -190,8 +204,11 @@ impl Homes {
     /// Takes a topology if it is this cluster's and is news.
     pub fn adopt(&self, topology: &Topology) {
         let mut known = self.0.known.write();
-        let foreign = self.cluster_id_in(&known).is_some_and(|id| id != topology.cluster_id);
-        if foreign || known.topology.as_ref().is_some_and(|current| current.version >= topology.version) {
+        if self.cluster_id_in(&known).is_some_and(|id| id != topology.cluster_id) {
+            return;
+        }
+        self.learn_level(topology.level);
+        if known.topology.as_ref().is_some_and(|current| current.version >= topology.version) {
             return;
         }
         tracing::info!(cluster_id = topology.cluster_id, version = topology.version, "adopting a topology");
@@ -230,6 +247,8 @@ impl Homes {
             self.adopt(topology);
         }
         check_member(region, node, self.topology().as_deref())?;
+        self.learn_level(node.level);
+        levels::admit_server(node.newest_level, self.level())?;
         if let Some(ownership) = &node.ownership {
             let mut known = self.0.known.write();
             for (&slot, &epoch) in &ownership.epochs {

@@ -14,7 +14,7 @@ mod witness;
 
 pub use connection::Connection;
 pub use homes::{Homes, RegionView};
-pub use link::NodeView;
+pub use link::{NodeView, Versions};
 pub use routing::Parts;
 pub use settings::{ClusterSettings, PeerAddress, by_region, check_address, check_region_name};
 pub use tally::Tally;

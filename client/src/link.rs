@@ -7,8 +7,9 @@ use std::{
 
 use homeward_placement::Slot;
 use homeward_proto::{
-    admin::Protection,
-    peer::{Describe, Testimony, Traffic},
+    admin::{Protection, Server},
+    levels,
+    peer::{Describe, Description, Testimony, Traffic},
 };
 use homeward_runtime::{PeerRole, clock_offset, until_next_tick};
 use parking_lot::Mutex;
@@ -40,6 +41,28 @@ struct Healthy {
     warnings: Vec<String>,
     clock_offset: Option<f64>,
     served_slots: Arc<[Slot]>,
+    versions: Versions,
+}
+
+/// How far a node has come in an upgrade.
+#[derive(Clone, Default)]
+pub struct Versions {
+    pub release: String,
+    pub newest_level: u32,
+    pub level: u32,
+    /// Zero for release 1, which does not tell it.
+    pub schema: u32,
+}
+
+impl Versions {
+    fn of(node: &Description) -> Self {
+        Self {
+            release: if node.release.is_empty() { levels::RELEASE_1 } else { &node.release }.to_owned(),
+            newest_level: levels::of_wire(node.newest_level),
+            level: levels::of_wire(node.level),
+            schema: node.schema_version,
+        }
+    }
 }
 
 pub struct NodeView {
@@ -52,6 +75,7 @@ pub struct NodeView {
     pub warnings: Vec<String>,
     /// Seconds by which its clock is ahead.
     pub clock_offset: Option<f64>,
+    pub versions: Versions,
 }
 
 impl Link {
@@ -59,8 +83,11 @@ impl Link {
         Self { region, address, retired, health: Mutex::new(Err("not reached yet".to_owned())) }
     }
 
-    pub(crate) fn connection(&self) -> Result<Arc<Connection>, String> {
-        self.health.lock().as_ref().map(|healthy| healthy.connection.clone()).map_err(Clone::clone)
+    /// The cluster's level may have risen since the last probe.
+    pub(crate) fn connection(&self, level: u32) -> Result<Arc<Connection>, String> {
+        let health = self.health.lock();
+        let healthy = health.as_ref().map_err(Clone::clone)?;
+        levels::admit_server(healthy.versions.newest_level, level).map(|()| healthy.connection.clone())
     }
 
     pub(crate) fn traffic(&self) -> Traffic {
@@ -76,6 +103,7 @@ impl Link {
             protection: health.as_ref().ok().and_then(|healthy| healthy.protection),
             warnings: health.as_ref().map(|healthy| healthy.warnings.clone()).unwrap_or_default(),
             clock_offset: health.as_ref().ok().and_then(|healthy| healthy.clock_offset),
+            versions: health.as_ref().map(|healthy| healthy.versions.clone()).unwrap_or_default(),
         }
     }
 
@@ -118,6 +146,7 @@ impl Link {
                 testimony: (!has_passed).then(|| testimony.clone()),
                 calls: homes.tally().recent(),
                 region: own_region.to_owned(),
+                router: own_region.is_empty().then(|| as_router(homes)),
             };
             let node = match connection.introduce(probe, sent + PROBE_TIMEOUT).await {
                 Ok(description) => description,
@@ -125,7 +154,7 @@ impl Link {
             };
             let round_trip = sent.elapsed();
             let clock_offset = node.time.and_then(|time| Some(clock_offset(sent_time, time.try_into().ok()?)));
-            let verdict = homes.hear_from(&self.region, &node);
+            let (verdict, versions) = (homes.hear_from(&self.region, &node), Versions::of(&node));
             if let Some(of_own_region) = node.testimony.filter(|_| node.region == *self.region) {
                 homes.witness().keep_fetched(&self.address, of_own_region);
             }
@@ -148,6 +177,7 @@ impl Link {
                 warnings: node.warnings,
                 clock_offset,
                 served_slots: served_slots.clone(),
+                versions,
             }));
             tokio::select! {
                 () = sleep(rest) => {}
@@ -166,5 +196,15 @@ impl Link {
             }
         }
         *current = health;
+    }
+}
+
+fn as_router(homes: &Homes) -> Server {
+    Server {
+        region: homes.settings().region.clone(),
+        release: levels::RELEASE.to_owned(),
+        newest_level: levels::NEWEST,
+        level: homes.level(),
+        ..Server::default()
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::atomic::Ordering, time::Duration};
 use futures::future::join_all;
 use homeward_placement::Slot;
 use homeward_proto::{
-    Call, PeerCall, Reason, Refusal, Reply,
+    Call, PeerCall, Reason, Refusal, Reply, levels,
     peer::{ExchangeRequest, NotHome},
 };
 use homeward_runtime::telemetry::child;
@@ -126,10 +126,10 @@ impl Homes {
             |why: &str| Refusal::new(Reason::HomeUnavailable, format!("region {name} is unavailable: {why}"));
         let region = self.region(name).ok_or_else(|| unavailable("its addresses are not known here"))?;
         let first = region.next_link.fetch_add(1, Ordering::Relaxed) % region.links.len().max(1);
-        let mut problem = String::new();
+        let (mut problem, level) = (String::new(), self.level());
         let in_turn = || region.links[first..].iter().chain(&region.links[..first]);
         for link in in_turn().filter(|link| !link.is_spare()).chain(in_turn().filter(|link| link.is_spare())) {
-            let connection = match link.connection() {
+            let connection = match link.connection(level) {
                 Ok(connection) => connection,
                 Err(why) => {
                     problem = why;
@@ -137,6 +137,7 @@ impl Homes {
                 }
             };
             let call: Call = call.clone().into();
+            levels::admit_call(&call, level)?;
             let is_command = call.is_command();
             let capacity = &region.capacities[call.waits() as usize];
             let share = capacity.clone().try_acquire_many_owned(call.weight()).map_err(|_| {

@@ -77,6 +77,7 @@ peer_calls! {
     GetReplay(admin::GetReplayResponse) answers GetReplay(admin::GetReplayRequest);
     ScannedReplays(peer::ScannedReplays) answers ScanReplays(peer::ScanReplays);
     RecentCalls(peer::RecentCalls) answers ReadRecentCalls(peer::ReadRecentCalls);
+    UpgradeReport(peer::UpgradeReport) answers ReadUpgrade(peer::ReadUpgrade);
 }
 
 /// What a call may have to wait for. Each kind has its own capacity, so that one that is stuck cannot starve the rest.

@@ -1,16 +1,11 @@
 //! Protobuf's JSON form of the public messages.
 
-use std::sync::LazyLock;
-
 use prost::Name;
-use prost_reflect::{DescriptorPool, DynamicMessage, Kind, MessageDescriptor, SerializeOptions};
+use prost_reflect::{DynamicMessage, Kind, MessageDescriptor, SerializeOptions};
 use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::{Error, Value};
 
-use crate::PUBLIC_DESCRIPTORS;
-
-static POOL: LazyLock<DescriptorPool> =
-    LazyLock::new(|| DescriptorPool::decode(PUBLIC_DESCRIPTORS).expect("written by the build"));
+use crate::descriptors;
 
 /// With the field names of the `.proto` files, and no field left out.
 pub fn to_value<T: Name>(message: &T) -> Result<Value, Error> {
@@ -63,7 +58,7 @@ fn refuse_null_numbers(json: &Value, message: &MessageDescriptor, path: &str) ->
 }
 
 fn descriptor<T: Name>() -> Result<MessageDescriptor, Error> {
-    POOL.get_message_by_name(&T::full_name()).ok_or_else(|| Error::custom("not a public message"))
+    descriptors::of::<T>().ok_or_else(|| Error::custom("not a message of Homeward"))
 }
 
 #[cfg(test)]

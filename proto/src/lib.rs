@@ -2,10 +2,13 @@
 
 mod calls;
 mod codec;
+mod descriptors;
 pub mod json;
+pub mod levels;
 mod messages;
 mod names;
 mod refusal;
+pub mod strict;
 
 #[allow(clippy::large_enum_variant, unreachable_pub)]
 mod generated {

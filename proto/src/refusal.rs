@@ -19,7 +19,7 @@ impl Reason {
             Self::InvalidRequest | Self::ParameterMismatch => Code::InvalidArgument,
             Self::Processing | Self::OutcomeUnknown => Code::Aborted,
             Self::DuplicateReference => Code::AlreadyExists,
-            Self::HomeUnavailable => Code::Unavailable,
+            Self::HomeUnavailable | Self::UpgradePending => Code::Unavailable,
             Self::Overloaded | Self::RateLimited => Code::ResourceExhausted,
             Self::Unauthenticated => Code::Unauthenticated,
             Self::PermissionDenied => Code::PermissionDenied,
@@ -41,7 +41,7 @@ impl Reason {
             Self::Processing | Self::Overloaded | Self::RateLimited => Some(Duration::from_millis(250)),
             // A stock client makes five attempts. These span two seconds: enough for a node to restart.
             Self::HomeUnavailable => Some(Duration::from_millis(500)),
-            Self::OutcomeUnknown => Some(Duration::from_secs(2)),
+            Self::OutcomeUnknown | Self::UpgradePending => Some(Duration::from_secs(2)),
             _ => None,
         }
     }

@@ -1,8 +1,5 @@
 -- Showing that a new primary has every acknowledged commit. Nodes of release 1 work on this schema unchanged.
 
--- While this waits for a lock, so does every running node. It is better tried again.
-set local lock_timeout = '200ms';
-
 -- Without it, a publication for all tables refuses every delete.
 alter table slot_changes replica identity full;
 
@@ -39,32 +36,4 @@ begin
         insert into receipts values (pg_current_xact_id(), current_setting('homeward.life')::uuid) on conflict do nothing;
         raise info using errcode = 'HW001', message = pg_current_xact_id();
     end if;
-end $$;
-
--- As in V1, with a receipt. Every write of slot data passes through one of these two.
-create or replace function fence(wanted smallint[]) returns smallint[]
-language plpgsql volatile as $$
-declare
-    locked smallint[];
-    writable smallint[];
-    any_copying boolean;
-begin
-    locked := array(select slot from unnest(wanted) slot where pg_try_advisory_xact_lock_shared(18519, slot));
-    select coalesce(array_agg(slot), '{}'), bool_or(phase = 'copying') into writable, any_copying
-    from slots where slot = any(locked) and phase in ('serving', 'copying');
-    if any_copying then
-        perform set_config('homeward.log_changes', 'on', true);
-    end if;
-    if writable <> '{}' then
-        perform leave_receipt();
-    end if;
-    return writable;
-end $$;
-
-create or replace function lock_slots(wanted smallint[]) returns setof slots
-language plpgsql volatile as $$
-begin
-    perform pg_advisory_xact_lock(18519, slot) from (select slot from unnest(wanted) slot order by slot) sorted;
-    perform leave_receipt();
-    return query select * from slots where slot = any(wanted) order by slot;
 end $$;

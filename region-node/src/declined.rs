@@ -35,7 +35,9 @@ impl From<NotHome> for Declined {
 impl From<StoreError> for Declined {
     fn from(error: StoreError) -> Self {
         Self::Refused(match error {
-            StoreError::Unavailable(_) => Refusal::new(Reason::HomeUnavailable, error.to_string()),
+            StoreError::Unavailable(_) | StoreError::Newer(_) => {
+                Refusal::new(Reason::HomeUnavailable, error.to_string())
+            }
             StoreError::Busy => Refusal::new(Reason::Overloaded, error.to_string()),
             StoreError::Unstorable => Refusal::new(Reason::InvalidRequest, error.to_string()),
             StoreError::Contended => {

@@ -28,6 +28,7 @@ mod settings;
 mod store;
 mod traffic;
 mod transports;
+mod upgrade;
 
 use std::sync::Arc;
 
@@ -43,10 +44,12 @@ use crate::{
     peer::Dispatcher,
     recent_calls::CallLog,
     store::Database,
+    upgrade::Upgrade,
 };
 pub use crate::{
     inspection::{Finding, Severity, examine_database, verify_backup},
     settings::Settings,
+    upgrade::migrate,
 };
 
 /// Serves until SIGINT or SIGTERM. It starts even while Postgres is down, and says so to whoever asks.
@@ -57,7 +60,9 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
 
     let database = Database::new(&settings.database)?;
     let homes = Homes::start(settings.cluster, security.clone(), background.clone());
-    let membership = Arc::new(Membership::new(database.clone(), homes.clone(), settings.spare));
+    let may_migrate = !settings.database.skip_migrations;
+    let membership = Arc::new(Membership::new(database.clone(), homes.clone(), settings.spare, may_migrate));
+    let upgrade = Upgrade::start(database.clone(), membership.clone(), may_migrate, &background);
     let orders = Orders::start(membership.region(), database.clone(), settings.key_retention, &background);
     let moves = Moves::start(database.clone(), homes.clone(), membership.clone(), settings.freeze_timeout, &background);
     let commands = Commands::start(
@@ -88,6 +93,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
             moves,
             messaging,
             calls: CallLog::default(),
+            upgrade,
         },
         security.clone(),
         peers.clone(),

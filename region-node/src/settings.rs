@@ -130,6 +130,10 @@ pub(crate) struct DatabaseSettings {
     /// Batches of orders that may be committing at once
     #[arg(long, value_name = "BATCHES", default_value = "2", value_parser = clap::value_parser!(u8).range(1..=16))]
     pub(crate) write_lanes: u8,
+
+    /// Leave the schema to `homeward migrate`, and serve nothing until that has run
+    #[arg(long)]
+    pub(crate) skip_migrations: bool,
 }
 
 fn parse_retention(text: &str) -> Result<Duration, String> {

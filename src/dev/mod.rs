@@ -140,6 +140,7 @@ impl Args {
         Ok(ClusterOptions {
             secure: self.secure,
             console: true,
+            finish_upgrade: true,
             metrics: !self.no_metrics,
             provider: self.payments_url.map(|url| PaymentsEntry { url, secret: self.payments_secret }),
             router_flags: for_every_server.clone().collect(),

@@ -1,56 +1,40 @@
-//! Showing and following moves. Watching changes nothing, so it can be stopped and started at will.
-
-use std::time::{Duration, Instant};
+//! Showing and following moves.
 
 use homeward_proto::admin::{GetRebalanceRequest, GetRebalanceResponse, Move};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::{
     output::{printable_lines, table},
-    remote::{Remote, is_final},
+    remote::Remote,
+    watch::{self, Watched},
 };
 
-const POLL_EVERY: Duration = Duration::from_millis(300);
-/// Long enough for the server that is being asked to restart.
-const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
 const SLOTS_SHOWN: usize = 6;
 
 pub(super) async fn watch(remote: &Remote) -> anyhow::Result<()> {
     let mut admin = remote.admin().await?;
     let bar =
         ProgressBar::new(0).with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} slots, {elapsed} {msg}")?);
-    let (mut blockers, mut last_answer) = (Vec::new(), Instant::now());
-    let status = loop {
-        match admin.get_rebalance(GetRebalanceRequest {}).await {
-            Err(status) if !is_final(&status) && last_answer.elapsed() < GIVE_UP_AFTER => {
-                bar.set_message("no answer; the moves go on regardless")
-            }
-            answer => {
-                let status = remote.answer(answer)?;
-                if status.done {
-                    break status;
-                }
-                last_answer = Instant::now();
-                show_on(&bar, &status);
-                // Printed, not drawn, so that they reach a log too.
-                for blocker in status.blockers.iter().filter(|blocker| !blockers.contains(*blocker)) {
-                    bar.suspend(|| eprintln!("waiting: {}", printable_lines(blocker)));
-                }
-                blockers = status.blockers;
-            }
-        }
-        tokio::time::sleep(POLL_EVERY).await;
-    };
-    bar.finish_and_clear();
+    let status = watch::watch(remote, &bar, async || admin.get_rebalance(GetRebalanceRequest {}).await).await?;
     remote.show(&status, status_in_words)
 }
 
-fn show_on(bar: &ProgressBar, status: &GetRebalanceResponse) {
-    let left = slots_in(&status.moves) as u64;
-    let total = bar.length().unwrap_or(0).max(left);
-    bar.set_length(total);
-    bar.set_position(total - left);
-    bar.set_message(if left == 0 { "deleting old copies" } else { "" });
+impl Watched for GetRebalanceResponse {
+    fn is_done(&self) -> bool {
+        self.done
+    }
+
+    fn blockers(&self) -> &[String] {
+        &self.blockers
+    }
+
+    fn show_on(&self, bar: &ProgressBar) {
+        let left = slots_in(&self.moves) as u64;
+        let total = bar.length().unwrap_or(0).max(left);
+        bar.set_length(total);
+        bar.set_position(total - left);
+        bar.set_message(if left == 0 { "deleting old copies" } else { "" });
+    }
 }
 
 fn slots_in(moves: &[Move]) -> usize {

@@ -90,6 +90,8 @@ fn table() -> Vec<(&'static str, &'static [&'static str], Value)> {
         ("ReleaseReference", &["operator"], json!({"tenant_id": TENANT, "client_reference": "r", "dry_run": true})),
         ("RepairSlots", &["operator"], json!({"dry_run": true})),
         ("GetStatus", STAFF, json!({})),
+        ("GetUpgrade", STAFF, json!({})),
+        ("FinishUpgrade", &["operator"], json!({})),
         ("GetOverview", STAFF, json!({})),
         ("GetRebalance", STAFF, json!({})),
         ("Verify", STAFF, json!({})),

@@ -1,6 +1,10 @@
 //! The example callers, and files of orders.
 
-use std::{fs, path::Path, process::Stdio};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
 
 use homeward_proto::{json, v1::KeyState};
 use homeward_testbed::{
@@ -15,30 +19,12 @@ use tokio::{
 };
 
 use crate::harness::{
-    Broker, TestCluster, create_command, fresh_key, homeward, homeward_command, order_request, text, tool,
+    Broker, TestCluster, create_command, examples, fresh_key, homeward, homeward_command, last_words, order_request,
+    text,
 };
 
-/// The command of each example, with the Python one's code generated as the manual says.
-fn examples(generated: &Path) -> [impl Fn() -> Command; 2] {
-    let mut protoc = tool("python3");
-    protoc.args(["-m", "grpc_tools.protoc", "-Iproto", "homeward/v1/order.proto", "homeward/v1/order_service.proto"]);
-    protoc.args(["python_out", "grpc_python_out"].map(|flag| format!("--{flag}={}", generated.display())));
-    assert!(protoc.status().unwrap().success());
-    let rust = Path::new(env!("CARGO_BIN_EXE_homeward")).with_file_name("create-order");
-    assert!(rust.exists(), "the Rust example is not built; scripts/test builds it");
-    [(rust, None), ("python3".into(), Some("examples/python/create_order.py"))].map(|(program, script)| {
-        let generated = generated.to_owned();
-        move || {
-            let mut command = Command::from(tool(program.to_str().unwrap()));
-            command.args(script).env("PYTHONPATH", &generated).env("no_proxy", "127.0.0.1").kill_on_drop(true);
-            command
-        }
-    })
-}
-
-async fn last_words(command: &mut Command) -> (i32, String) {
-    let output = command.output().await.unwrap();
-    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+fn rust_example() -> PathBuf {
+    Path::new(env!("CARGO_BIN_EXE_homeward")).with_file_name("create-order")
 }
 
 #[tokio::test]
@@ -46,7 +32,7 @@ async fn the_examples_keep_their_key_through_dead_routers_and_lost_answers() {
     let (cluster, generated) = (TestCluster::paying(1, &[]).await, TempDir::new().unwrap());
     let routers = ["us", "eu", "ap"].map(|region| cluster.address(Router(region)).to_string());
     cluster.kill(Router("us")).await.unwrap();
-    for example in examples(generated.path()) {
+    for example in examples(".".as_ref(), &rust_example(), generated.path()) {
         let order = async |key: &str, card| last_words(example().args([key, card]).args(&routers)).await;
 
         // The second router dies too, while the payment is under way.
@@ -81,7 +67,7 @@ async fn the_examples_keep_their_key_through_dead_routers_and_lost_answers() {
 async fn the_examples_use_tls_and_a_token() {
     let (cluster, generated) = (TestCluster::secure().await, TempDir::new().unwrap());
     let args = ["order-1", "pm_card_visa", &cluster.address(Router("us")).to_string()];
-    for example in examples(generated.path()) {
+    for example in examples(".".as_ref(), &rust_example(), generated.path()) {
         for (role, expected) in [("caller", "ordered "), ("viewer", "unsettled PERMISSION_DENIED")] {
             let keys = [
                 ("HOMEWARD_CA", cluster.keys().ca_file()),

@@ -1,29 +1,21 @@
 //! `homeward dev`, run as a user runs it.
 
 use std::{
-    fs::{self, File, Permissions},
+    fs::{self, Permissions},
     net::{Ipv4Addr, TcpListener},
     os::unix::fs::PermissionsExt,
-    path::Path,
-    process::{Command, ExitStatus},
-    time::{Duration, Instant},
+    process::Command,
+    time::Duration,
 };
 
-use homeward_proto::{
-    Reason,
-    v1::{CreateOrderResponse, MintKeysRequest, order_service_client::OrderServiceClient},
-};
-use homeward_testbed::{ClusterFile, cluster::Tethered};
+use homeward_proto::Reason;
+use homeward_testbed::ClusterFile;
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use tonic::transport::Channel;
 
-use crate::harness::{
-    Sandbox, TENANT, channel, create, create_with_retries, eventually, homeward, homeward_command, order_request,
-    refusal,
-};
+use crate::harness::{Dev, Sandbox, create, eventually, homeward, refusal};
 
 #[tokio::test]
 async fn it_serves_the_printed_commands_restarts_dead_children_and_stops_them_all() {
@@ -118,71 +110,6 @@ async fn it_says_why_it_cannot_start() {
 
     let squatter = TcpListener::bind((Ipv4Addr::LOCALHOST, sandbox.port_base() + 21)).unwrap();
     assert_fails(&[], &format!("{} is busy", squatter.local_addr().unwrap())).await;
-}
-
-struct Dev<'a> {
-    process: Tethered,
-    dir: &'a Path,
-}
-
-impl<'a> Dev<'a> {
-    const OUTPUT: &'static str = "dev.log";
-
-    async fn start(dir: &'a Path, port_base: u16, flags: &[&str]) -> Self {
-        Self::start_from(homeward_command(&[]), dir, port_base, flags).await
-    }
-
-    async fn start_from(mut command: Command, dir: &'a Path, port_base: u16, flags: &[&str]) -> Self {
-        let output = File::create(dir.join(Self::OUTPUT)).unwrap();
-        command.args(["dev", "--port-base", &port_base.to_string()]);
-        command.arg("--dir").arg(dir).args(flags).stdout(output.try_clone().unwrap()).stderr(output);
-        let mut dev = Self { process: Tethered::spawn(&mut command, Signal::SIGTERM).unwrap(), dir };
-        let is_ready = async || {
-            assert_eq!(dev.process.exit_status(), None, "{}", dev.output());
-            dev.output().contains("Ctrl-C stops")
-        };
-        eventually("the cluster is ready", is_ready).await;
-        dev
-    }
-
-    async fn end_with(mut self, signal: Signal) -> ExitStatus {
-        self.process.signal(signal);
-        eventually("dev exits", async || self.process.exit_status().is_some()).await;
-        self.process.exit_status().unwrap()
-    }
-
-    fn output(&self) -> String {
-        fs::read_to_string(self.dir.join(Self::OUTPUT)).unwrap()
-    }
-
-    fn file(&self) -> ClusterFile {
-        ClusterFile::read(&self.dir.join(ClusterFile::NAME)).unwrap()
-    }
-
-    fn pids(&self) -> Vec<u32> {
-        let regions = self.file().regions.into_iter().map(|region| region.pids.unwrap());
-        regions.flat_map(|pids| pids.nodes.into_iter().chain([pids.router, pids.postgres])).collect()
-    }
-
-    /// Through the router of `us`.
-    fn orders(&self) -> OrderServiceClient<Channel> {
-        OrderServiceClient::new(channel(&self.file().regions[0].router))
-    }
-
-    async fn create_in(&self, region: &str) -> (String, CreateOrderResponse) {
-        let mint = MintKeysRequest { tenant_id: TENANT.into(), count: 1, region: region.into() };
-        let key = self.orders().mint_keys(mint).await.unwrap().into_inner().keys.remove(0);
-        let created = create(&self.orders(), &key).await.unwrap();
-        (key, created)
-    }
-
-    /// Returns how long that took.
-    async fn assert_replays(&self, key: &str, first: &CreateOrderResponse) -> Duration {
-        let start = Instant::now();
-        let retry = create_with_retries(&self.orders(), order_request(key)).await.unwrap();
-        assert_eq!((retry.replayed, &retry.order), (true, &first.order));
-        start.elapsed()
-    }
 }
 
 fn run_in_shell(line: &str) -> String {

@@ -46,4 +46,5 @@ mod rotation;
 mod standbys;
 mod telemetry;
 mod tenants;
+mod upgrades;
 mod validation;

@@ -28,6 +28,7 @@ async fn every_table_either_moves_with_its_slot_or_is_known_to_stay() {
     assert_eq!(
         staying,
         [
+            "backfills",
             "lives",
             "membership",
             "move_problems",
@@ -36,7 +37,8 @@ async fn every_table_either_moves_with_its_slot_or_is_known_to_stay() {
             "refinery_schema_history",
             "release_pace",
             "slot_changes",
-            "slots"
+            "slots",
+            "wanted_indexes"
         ]
     );
     let own_types = "pg_attribute join slot_tables on attrelid = id where attnum > 0 and atttypid >= 16384";

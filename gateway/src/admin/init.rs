@@ -10,6 +10,7 @@ use homeward_client::Homes;
 use homeward_proto::{
     Refusal,
     admin::{InitClusterRequest, InitClusterResponse, PlannedRegion, RegionSpec},
+    levels,
     peer::{Activate, Region, StorePlan, Topology},
 };
 use tokio::time::{Instant, sleep};
@@ -94,7 +95,8 @@ fn new_plan(known_cluster: Option<&str>, candidates: &[Candidate], dry_run: bool
         }
     }
     let cluster_id = if dry_run { String::new() } else { Uuid::new_v4().to_string() };
-    Ok(Topology { cluster_id, version: 1, placement: placement_of(&regions)?, regions, ..Topology::default() })
+    let level = candidates.iter().map(|candidate| candidate.newest_level).fold(levels::NEWEST, u32::min);
+    Ok(Topology { cluster_id, version: 1, level, placement: placement_of(&regions)?, regions, ..Topology::default() })
 }
 
 fn check_plan(known_cluster: Option<&str>, plan: &Topology, candidates: &[Candidate]) -> Result<(), Refusal> {

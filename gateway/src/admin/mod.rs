@@ -16,6 +16,7 @@ mod status;
 mod subscriptions;
 mod survey;
 mod topology;
+mod upgrade;
 mod verify;
 
 use std::{num::NonZeroU32, sync::Arc};
@@ -26,6 +27,7 @@ use homeward_placement::Slot;
 use homeward_proto::{
     Reason, Refusal,
     admin::{admin_service_server::AdminService, *},
+    levels,
 };
 use homeward_runtime::{
     Identity, Stage,
@@ -198,6 +200,17 @@ impl AdminService for Admin {
             if request.dry_run { repair.await } else { audited.run_and_describe(repair, repair::in_words).await }
         })
         .await
+    }
+
+    async fn get_upgrade(&self, request: Request<GetUpgradeRequest>) -> Result<Response<GetUpgradeResponse>> {
+        Ok(Response::new(upgrade::status(&self.homes, admit_reader(&request)?).await?))
+    }
+
+    async fn finish_upgrade(&self, request: Request<FinishUpgradeRequest>) -> Result<Response<FinishUpgradeResponse>> {
+        let what = ("upgrade.finish", format!("to level {}", levels::NEWEST));
+        let audited = self.admit_change(&request, Action::ChangeCluster, what, &request.get_ref().reason).await?;
+        let (homes, deadline, level) = (self.homes.clone(), deadline_of(&request), request.get_ref().level);
+        self.to_the_end(audited.run(async move { upgrade::finish(&homes, level, deadline).await })).await
     }
 
     async fn get_status(&self, request: Request<GetStatusRequest>) -> Result<Response<GetStatusResponse>> {

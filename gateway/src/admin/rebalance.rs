@@ -52,11 +52,16 @@ fn blockers(survey: &Survey, moves: &[Move]) -> Vec<String> {
                 .any(|(region, state)| state.involves(name) || (region == name && state.phase() == Phase::Cleaning));
         match report {
             Err(refusal) if is_involved || !survey.is_complete() => blockers.push(refusal.message.clone()),
-            Ok(report) if is_involved => {
-                blockers.extend(report.move_problems.iter().map(|problem| format!("region {name}: {problem}")))
-            }
+            Ok(report) if is_involved => blockers.extend(
+                report.move_problems.iter().map(|problem| format!("region {name}: {}", with_todays_advice(problem))),
+            ),
             _ => {}
         }
     }
     blockers
+}
+
+/// Release 1 says this of unequal schemas, which keep an upgrade from being finished.
+fn with_todays_advice(problem: &str) -> String {
+    problem.replace("finish the upgrade first", "run `homeward migrate` of the newest release on both")
 }

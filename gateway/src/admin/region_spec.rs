@@ -6,6 +6,7 @@ use homeward_placement::place;
 use homeward_proto::{
     Reason, Refusal,
     admin::RegionSpec,
+    levels,
     peer::{Describe, Description, Region},
 };
 use tokio::time::Instant;
@@ -48,6 +49,8 @@ pub(super) struct Candidate {
     pub(super) region: Region,
     pub(super) description: Description,
     pub(super) connection: Connection,
+    /// The highest that all its nodes know.
+    pub(super) newest_level: u32,
 }
 
 impl Candidate {
@@ -55,6 +58,7 @@ impl Candidate {
     pub(super) async fn meet(homes: &Homes, spec: &RegionSpec, deadline: Instant) -> Result<Self, Refusal> {
         let mut nodes =
             try_join_all(spec.addresses.iter().map(|address| describe(homes, &spec.name, address, deadline))).await?;
+        let newest_level = levels::of_wire(nodes.iter().map(|(_, node)| node.newest_level).min().unwrap_or_default());
         let (connection, description) = nodes.pop().ok_or_else(|| Refusal::invalid("addresses", "is required"))?;
         if nodes.iter().any(|(_, other)| other.incarnation != description.incarnation) {
             return Err(Refusal::conflict(format!("the nodes of region {} use different databases", spec.name)));
@@ -68,7 +72,7 @@ impl Candidate {
             weight: spec.weight.unwrap_or(1.0),
             incarnation: description.incarnation.clone(),
         };
-        Ok(Self { region, description, connection })
+        Ok(Self { region, description, connection, newest_level })
     }
 }
 
@@ -84,6 +88,8 @@ async fn describe(
     if node.region != region {
         return Err(Refusal::conflict(format!("the node at {address} is in region {}, not {region}", node.region)));
     }
+    levels::admit_server(node.newest_level, homes.level())
+        .map_err(|why| Refusal::conflict(format!("region {region} at {address}: {why}")))?;
     if !node.database_problem.is_empty() {
         return Err(unavailable(node.database_problem));
     }

@@ -7,11 +7,13 @@ use homeward_placement::Slot;
 use homeward_proto::{
     Refusal,
     admin::{GetStatusResponse, LocateRequest, LocateResponse, NodeStatus, RegionStatus},
+    levels,
     peer::ConfirmHome,
 };
 use homeward_runtime::clock_warning;
 use tokio::time::Instant;
 
+use super::upgrade;
 use crate::validation::Faults;
 
 pub(super) fn status(homes: &Homes, subject: Option<&str>) -> GetStatusResponse {
@@ -24,13 +26,16 @@ pub(super) fn status(homes: &Homes, subject: Option<&str>) -> GetStatusResponse 
         slots_wanted: topology.slots_wanted_in(&region.name),
         addresses: topology.region(&region.name).map(|member| member.addresses.clone()).unwrap_or_default(),
         protection: region.nodes.iter().find_map(|node| node.protection),
+        schema_version: region.nodes.iter().map(|node| node.versions.schema).max().unwrap_or_default(),
         nodes: region.nodes.into_iter().map(node_status).collect(),
     };
     let regions: Vec<_> = homes.regions().into_iter().map(region_status).collect();
     let slots_available = regions.iter().filter(|region| region.healthy).map(|region| region.slots_owned).sum();
     GetStatusResponse {
         slots_with_two_homes: homes.slots_with_two_homes() as u32,
-        warnings: warnings(homes),
+        warnings: [warnings(homes), upgrade::warnings(homes.level(), &regions)].concat(),
+        level: homes.level(),
+        release: levels::RELEASE.to_owned(),
         cluster_id: topology.cluster_id.clone(),
         topology_version: topology.version,
         slots_available,
@@ -53,11 +58,12 @@ fn warnings(homes: &Homes) -> Vec<String> {
     warnings
 }
 
-fn node_status(NodeView { address, health, is_spare, .. }: NodeView) -> NodeStatus {
+fn node_status(NodeView { address, health, is_spare, versions, .. }: NodeView) -> NodeStatus {
     NodeStatus {
         address,
         healthy: health.is_ok(),
         spare: is_spare,
+        release: versions.release,
         round_trip_ms: health.as_ref().map_or(0.0, |round_trip| round_trip.as_micros() as f64 / 1000.0),
         problem: health.err().unwrap_or_default(),
     }

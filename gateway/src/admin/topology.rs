@@ -28,7 +28,8 @@ pub(super) async fn read_newest_topology(homes: &Homes, deadline: Instant) -> Re
 
 /// Stores `edited` as the version after its own. Says why each region that has not stored it yet has not.
 pub(super) async fn commit(homes: &Homes, edited: Topology, deadline: Instant) -> Result<Vec<String>, Refusal> {
-    let topology = Topology { version: edited.version + 1, edit_id: Uuid::new_v4().to_string(), ..edited };
+    let (version, level) = (edited.version + 1, edited.level.max(homes.level()));
+    let topology = Topology { version, level, edit_id: Uuid::new_v4().to_string(), ..edited };
     homes.call(Slot::FIRST, CommitTopology { topology: Some(topology.clone()) }, deadline).await?;
     let known_before = homes.topology().unwrap_or_default();
     homes.adopt(&topology);

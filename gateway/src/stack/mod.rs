@@ -9,7 +9,7 @@ mod rescue;
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use homeward_client::Homes;
-use homeward_runtime::Security;
+use homeward_proto::levels;
 use http::{Request, Response};
 use tonic::{
     body::Body,
@@ -33,13 +33,13 @@ use crate::access::Bearer;
 type Guarded = BoxCloneSyncService<Request<Body>, Response<Body>, Infallible>;
 
 pub(crate) struct Stack {
-    security: Security,
+    homes: Homes,
     metrics: Arc<CallMetrics>,
 }
 
 impl Stack {
     pub(crate) fn new(homes: &Homes) -> anyhow::Result<Self> {
-        Ok(Self { security: homes.security().clone(), metrics: Arc::new(CallMetrics::new(homes.clone())?) })
+        Ok(Self { homes: homes.clone(), metrics: Arc::new(CallMetrics::new(homes.clone())?) })
     }
 
     pub(crate) fn around<S>(&self, service: S, max_in_flight: usize, max_duration: Duration) -> Layered<Guarded, S>
@@ -47,7 +47,12 @@ impl Stack {
         S: Service<Request<Body>, Response = Response<Body>, Error = Infallible> + Clone + Send + Sync + 'static,
         S::Future: Send,
     {
-        let (security, budget) = (self.security.clone(), ReceiveBudget::default());
+        let (homes, budget) = (self.homes.clone(), ReceiveBudget::default());
+        let admit = move |request| {
+            let request: Request<Body> = Bearer::attach(request, homes.security())?;
+            levels::admit_rpc(request.uri().path(), homes.level())?;
+            Ok::<_, BoxError>(request)
+        };
         ServiceBuilder::new()
             .layer_fn(BoxCloneSyncService::new)
             // Outermost, so that it sees each call's outcome as the caller does.
@@ -55,7 +60,7 @@ impl Stack {
             // Every failure below leaves as a status with a reason.
             .layer_fn(Rescue)
             // Above the limit, so that a stranger takes no place from a caller, and is never read.
-            .filter(move |request| Bearer::attach(request, &security).map_err(BoxError::from))
+            .filter(admit)
             // Directly above the limit: a full server refuses at once, before it reads the request.
             .load_shed()
             .layer(GlobalConcurrencyLimitLayer::new(max_in_flight))

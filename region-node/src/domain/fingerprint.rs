@@ -1,17 +1,21 @@
-//! What a key was first used for. This is a stored format: a change needs a new version, beside this one.
+//! What a key was first used for. This is a stored format.
 //!
-//! Version 1 is the byte 1, then for each business field the first 8 bytes of a SHA-256 over its value. A digest per
-//! field lets a mismatch name the fields. Numbers are 8 bytes, big-endian; a string is its length, then its bytes.
+//! It is a byte with its version, then for each business field the first 8 bytes of a SHA-256 over its value. A digest
+//! per field lets a mismatch name the fields. Numbers are 8 bytes, big-endian; a string is its length, then its bytes.
+//!
+//! A later version appends fields, each of which writes nothing unless it is set. A request gets the lowest version
+//! that has all that it sets, so a retry from before an upgrade still matches.
 
 use homeward_proto::v1::{CancelOrderRequest, CreateOrderRequest, UpdateOrderStatusRequest};
 use sha2::{Digest, Sha256};
 
-const VERSION: u8 = 1;
 const DIGEST_BYTES: usize = 8;
+/// The digest of nothing.
+const UNSET: [u8; DIGEST_BYTES] = 0xe3b0_c442_98fc_1c14_u64.to_be_bytes();
 
-type WriteField<R> = fn(&mut FieldHasher, &R);
+type Field<R> = (&'static str, fn(&mut FieldHasher, &R));
 
-const CREATE_FIELDS: [(&str, WriteField<CreateOrderRequest>); 6] = [
+const CREATE_FIELDS: [Field<CreateOrderRequest>; 6] = [
     ("customer_id", |hasher, request| hasher.text(&request.customer_id)),
     ("currency", |hasher, request| hasher.text(&request.currency.to_ascii_uppercase())),
     ("items", |hasher, request| {
@@ -37,49 +41,62 @@ const CREATE_FIELDS: [(&str, WriteField<CreateOrderRequest>); 6] = [
     }),
 ];
 
-const CANCEL_FIELDS: [(&str, WriteField<CancelOrderRequest>); 1] =
-    [("reason", |hasher, request| hasher.text(&request.reason))];
+const CANCEL_FIELDS: [Field<CancelOrderRequest>; 1] = [("reason", |hasher, request| hasher.text(&request.reason))];
 
-const STATUS_FIELDS: [(&str, WriteField<UpdateOrderStatusRequest>); 1] =
+const STATUS_FIELDS: [Field<UpdateOrderStatusRequest>; 1] =
     [("status", |hasher, request| hasher.number(request.status.into()))];
 
 /// A request's fingerprint, which knows the names of its fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Fingerprint {
     pub(crate) bytes: Vec<u8>,
+    /// Of every version.
     fields: Vec<&'static str>,
+    newest_version: u8,
 }
 
 impl Fingerprint {
     pub(crate) fn of_create(request: &CreateOrderRequest) -> Self {
-        Self::of(request, &CREATE_FIELDS)
+        Self::of(request, &[&CREATE_FIELDS])
     }
 
     pub(crate) fn of_cancel(request: &CancelOrderRequest) -> Self {
-        Self::of(request, &CANCEL_FIELDS)
+        Self::of(request, &[&CANCEL_FIELDS])
     }
 
     pub(crate) fn of_status(request: &UpdateOrderStatusRequest) -> Self {
-        Self::of(request, &STATUS_FIELDS)
+        Self::of(request, &[&STATUS_FIELDS])
     }
 
-    fn of<R>(request: &R, fields: &[(&'static str, WriteField<R>)]) -> Self {
-        let mut bytes = Vec::with_capacity(1 + fields.len() * DIGEST_BYTES);
-        bytes.push(VERSION);
-        for (_, write) in fields {
-            let mut hasher = FieldHasher(Sha256::new());
-            write(&mut hasher, request);
-            bytes.extend(&hasher.0.finalize()[..DIGEST_BYTES]);
+    /// `versions` has the fields that each version adds, from version 1 on.
+    fn of<R>(request: &R, versions: &[&[Field<R>]]) -> Self {
+        let mut bytes = Vec::with_capacity(1 + versions[0].len() * DIGEST_BYTES);
+        bytes.push(1);
+        let mut length = 0;
+        for (version, fields) in (1..).zip(versions) {
+            let start = bytes.len();
+            for (_, write) in *fields {
+                let mut hasher = FieldHasher(Sha256::new());
+                write(&mut hasher, request);
+                bytes.extend(&hasher.0.finalize()[..DIGEST_BYTES]);
+            }
+            if version == 1 || bytes[start..].chunks(DIGEST_BYTES).any(|digest| digest != UNSET) {
+                (bytes[0], length) = (version, bytes.len());
+            }
         }
-        Self { bytes, fields: fields.iter().map(|&(name, _)| name).collect() }
+        bytes.truncate(length);
+        let fields = versions.iter().copied().flatten().map(|&(name, _)| name).collect();
+        Self { bytes, fields, newest_version: versions.len() as u8 }
     }
 
-    pub(crate) fn fields_differing_from(&self, stored: &[u8]) -> Vec<&'static str> {
+    /// `None` if `stored` is of a version that this release does not know.
+    pub(crate) fn fields_differing_from(&self, stored: &[u8]) -> Option<Vec<&'static str>> {
+        stored.first().filter(|&version| (1..=self.newest_version).contains(version))?;
         let differs = |index: usize| {
             let digest = 1 + index * DIGEST_BYTES..1 + (index + 1) * DIGEST_BYTES;
-            self.bytes.get(digest.clone()) != stored.get(digest)
+            self.bytes.get(digest.clone()).unwrap_or(&UNSET) != stored.get(digest).unwrap_or(&UNSET)
         };
-        self.fields.iter().enumerate().filter(|&(index, _)| differs(index)).map(|(_, &name)| name).collect()
+        Some(self.fields.iter().enumerate().filter(|&(index, _)| differs(index)).map(|(_, &name)| name).collect())
     }
 }
 
@@ -131,7 +148,7 @@ mod tests {
         let differing = |change: fn(&mut CreateOrderRequest)| {
             let mut changed = request();
             change(&mut changed);
-            Fingerprint::of_create(&request()).fields_differing_from(&Fingerprint::of_create(&changed).bytes)
+            Fingerprint::of_create(&request()).fields_differing_from(&Fingerprint::of_create(&changed).bytes).unwrap()
         };
         assert_eq!(differing(|r| r.currency = "USD".into()), [""; 0]);
         assert_eq!(differing(|r| r.currency = "EUR".into()), ["currency"]);
@@ -142,6 +159,22 @@ mod tests {
         assert_eq!(differing(|r| r.metadata.clear()), ["metadata"]);
         assert_eq!(differing(|r| r.client_reference.clear()), ["client_reference"]);
         assert_eq!(differing(|r| r.payment = None), ["payment"]);
+    }
+
+    #[test]
+    fn a_seventh_field_changes_only_the_fingerprints_of_requests_that_set_it() {
+        let tenant: Field<CreateOrderRequest> = ("tenant_id", |hasher, request| {
+            Some(&request.tenant_id).filter(|text| !text.is_empty()).into_iter().for_each(|text| hasher.text(text));
+        });
+        let later = |text: &str| {
+            Fingerprint::of(&CreateOrderRequest { tenant_id: text.into(), ..request() }, &[&CREATE_FIELDS, &[tenant]])
+        };
+        let (today, unset, set) = (Fingerprint::of_create(&request()), later(""), later("acme"));
+        assert_eq!(unset.bytes, today.bytes);
+        assert_eq!((set.bytes[0], set.bytes.len()), (2, 1 + 7 * DIGEST_BYTES));
+        assert_eq!(set.fields_differing_from(&today.bytes), Some(vec!["tenant_id"]));
+        assert_eq!(unset.fields_differing_from(&set.bytes), Some(vec!["tenant_id"]));
+        assert_eq!(today.fields_differing_from(&set.bytes), None);
     }
 
     proptest! {

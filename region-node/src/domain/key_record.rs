@@ -53,7 +53,8 @@ impl KeyRecord {
                 .with("final_reason", self.reason)
             }
             Some(Retained { fingerprint, .. }) if fingerprint != request.bytes => {
-                mismatch(&request.fields_differing_from(&fingerprint))
+                let newer = || Refusal::new(Reason::HomeUnavailable, "this key was used through a later release");
+                request.fields_differing_from(&fingerprint).map_or_else(newer, |fields| mismatch(&fields))
             }
             Some(Retained { answer: Some(answer), .. }) => {
                 return answer.map_err(|refusal| refusal.with("replayed", true));

@@ -9,7 +9,7 @@ use super::{
 use crate::store::{
     Hosts, StoreError,
     backup::{Backup, Origin},
-    known_migrations,
+    schema::known_migrations,
 };
 
 /// Those of release 1, which every database has.

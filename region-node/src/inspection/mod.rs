@@ -31,10 +31,6 @@ impl Finding {
     }
 
     fn of_error(check: &'static str, error: StoreError) -> Self {
-        let message = match error {
-            StoreError::Unavailable(why) | StoreError::Rejected(why) => why,
-            other => other.to_string(),
-        };
-        Self::new(check, (Severity::Failure, message))
+        Self::new(check, (Severity::Failure, error.cause()))
     }
 }

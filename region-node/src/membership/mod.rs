@@ -16,7 +16,7 @@ use std::{
 
 use homeward_client::Homes;
 use homeward_proto::{
-    Reason, Refusal,
+    Reason, Refusal, levels,
     peer::{Describe, Description, Mark, Phase, Topology},
 };
 use homeward_runtime::{Pass, Worker, clock_warning, until_next_tick};
@@ -32,6 +32,7 @@ use crate::{
     declined::Declined,
     store::{self, Database, StoreError, Trust, history::Server, membership::MembershipRow, slots::Summary},
     traffic::TrafficMeter,
+    upgrade,
 };
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
@@ -56,7 +57,12 @@ pub(crate) struct Membership {
     /// Set once that has been this node's.
     is_confirmed: OnceLock<()>,
     is_spare: bool,
+    may_migrate: bool,
 }
+
+/// How many backfills there are, for which slots, on which Postgres server.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct BackfillStamp(i64, i64, SystemTime);
 
 struct Standing {
     row: MembershipRow,
@@ -68,7 +74,7 @@ struct Standing {
 }
 
 impl Membership {
-    pub(crate) fn new(database: Database, homes: Homes, is_spare: bool) -> Self {
+    pub(crate) fn new(database: Database, homes: Homes, is_spare: bool, may_migrate: bool) -> Self {
         let standing = RwLock::new(Err(StoreError::Unavailable("the node is starting".to_owned())));
         Self {
             database,
@@ -82,6 +88,7 @@ impl Membership {
             confirmed_marks: parking_lot::Mutex::default(),
             is_confirmed: OnceLock::new(),
             is_spare,
+            may_migrate,
         }
     }
 
@@ -89,13 +96,18 @@ impl Membership {
         &self.homes.settings().region
     }
 
-    /// Lets a call in only if it is meant for the cluster that this database is an active part of.
-    pub(crate) fn admit(&self, cluster_id: &str) -> Result<(), Declined> {
+    /// The highest that this node has heard of, which its database may not have yet.
+    pub(crate) fn cluster_level(&self) -> u32 {
+        self.homes.level()
+    }
+
+    /// Lets a call in only if it is meant for the cluster that this database is an active part of. Returns its level.
+    pub(crate) fn admit(&self, cluster_id: &str) -> Result<u32, Declined> {
         let standing = self.standing()?;
         let is_member = standing.active_topology.as_ref().is_some_and(|own| own.cluster_id == cluster_id);
         let stranger =
             || Refusal::new(Reason::HomeUnavailable, "its database is not part of the caller's cluster").into();
-        is_member.then_some(()).ok_or_else(stranger)
+        is_member.then_some(standing.row.level).ok_or_else(stranger)
     }
 
     pub(crate) async fn describe(&self, asker: Describe) -> Description {
@@ -106,9 +118,14 @@ impl Membership {
             }
             let _ = self.refresh().await;
         }
-        let region = self.region().to_owned();
         let asker_is_node = !asker.region.is_empty();
-        let testimony = asker_is_node.then(|| self.homes.witness().testimony(&asker.region));
+        let of_node = Description {
+            region: self.region().to_owned(),
+            release: levels::RELEASE.to_owned(),
+            newest_level: levels::NEWEST,
+            testimony: asker_is_node.then(|| self.homes.witness().testimony(&asker.region)),
+            ..Description::default()
+        };
         let heard = match asker.testimony {
             Some(testimony) => self.hear(testimony, asker_is_node).await,
             None => Ok(()),
@@ -116,28 +133,20 @@ impl Membership {
         let standing = match heard.and_then(|()| self.standing()) {
             Ok(standing) => standing,
             Err(error) => {
-                return Description {
-                    region,
-                    database_problem: error.to_string(),
-                    went_back: self.went_back(),
-                    testimony,
-                    ..Description::default()
-                };
+                return Description { database_problem: error.to_string(), went_back: self.went_back(), ..of_node };
             }
         };
         let (row, ownership) = (&standing.row, &standing.slots.ownership);
         Description {
-            region,
-            database_problem: String::new(),
+            level: row.level,
+            schema_version: row.schema_version,
             incarnation: row.incarnation.to_string(),
             cluster_id: row.topology.as_ref().map(|topology| topology.cluster_id.clone()).unwrap_or_default(),
             active: row.active,
             traffic: Some(self.traffic.read()),
             mark: Some(standing.trust.mark.clone()),
-            went_back: false,
             spare: self.is_spare,
             protection: Some(standing.server.protection),
-            testimony,
             warnings: standing
                 .server
                 .setup
@@ -149,6 +158,7 @@ impl Membership {
             time: Some(SystemTime::now().into()),
             topology: row.topology.as_ref().filter(|topology| topology.version > asker.known_topology_version).cloned(),
             ownership: (asker.known_ownership_stamp != Some(ownership.stamp)).then(|| ownership.clone()),
+            ..of_node
         }
     }
 
@@ -165,6 +175,16 @@ impl Membership {
     /// The region's own copy, once it is active.
     pub(crate) fn topology(&self) -> Option<Arc<Topology>> {
         self.standing().ok()?.active_topology.clone()
+    }
+
+    pub(crate) fn lacks_indexes(&self) -> bool {
+        self.standing().is_ok_and(|standing| standing.row.lacks_indexes)
+    }
+
+    /// `None` while no backfill can run. Once all are done, they stay so for as long as this stays the same.
+    pub(crate) fn backfill_stamp(&self) -> Option<BackfillStamp> {
+        let standing = self.standing().ok().filter(|standing| standing.row.backfills > 0)?;
+        Some(BackfillStamp(standing.row.backfills, standing.slots.ownership.stamp, standing.server.start_time))
     }
 
     pub(crate) fn has_slots_in(&self, phases: &[Phase]) -> bool {
@@ -217,10 +237,9 @@ impl Membership {
         let read = async {
             // After any trouble the database may be a new one.
             if previous.is_none() {
-                self.database.migrate().await?;
+                upgrade::prepare_schema(&self.database, self.may_migrate).await?;
             }
-            let silent = |_| StoreError::Unavailable("no answer in time".to_owned());
-            timeout(REFRESH_WITHIN, self.read_standing(previous.as_deref())).await.map_err(silent)?
+            timeout(REFRESH_WITHIN, self.read_standing(previous.as_deref())).await?
         };
         let standing = read.await.map(Arc::new);
         if let Ok(standing) = &standing {
@@ -234,6 +253,7 @@ impl Membership {
         }
         if let Some(topology) = &standing.active_topology {
             self.homes.adopt(topology);
+            self.homes.learn_level(standing.row.level);
         }
         Ok(())
     }
@@ -250,7 +270,7 @@ impl Membership {
         }
         // A restore takes transaction ids back with it.
         let earlier = previous.filter(|it| (it.server.era, it.server.start_time) == (server.era, server.start_time));
-        let row = store::membership::read(&mut connection, earlier.map(|earlier| &earlier.row)).await?;
+        let mut row = store::membership::read(&mut connection, earlier.map(|earlier| &earlier.row)).await?;
         let incarnation = row.incarnation.to_string();
         if row.topology.as_ref().is_some_and(|topology| topology.lost_incarnations.contains(&incarnation)) {
             self.database.trust(None);
@@ -269,6 +289,11 @@ impl Membership {
                 "it belongs to cluster {}, and this node to {known}",
                 own.cluster_id
             )));
+        }
+        let level = self.homes.level();
+        if row.active && row.level < level {
+            store::membership::raise_level(&mut connection, level).await?;
+            row.level = level;
         }
         let slots = match previous.filter(|_| !row.slots_changed) {
             Some(unchanged) => unchanged.slots.clone(),

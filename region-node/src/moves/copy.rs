@@ -5,7 +5,10 @@
 
 use std::{collections::BTreeMap, mem, time::Duration};
 
-use homeward_proto::peer::{Chunk, SlotState, TableRows, TableSum};
+use homeward_proto::{
+    levels,
+    peer::{Chunk, SlotState, TableRows},
+};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
@@ -94,7 +97,7 @@ impl<'a> Copy<'a> {
         loop {
             let changes = self.add_changes().await?;
             if !self.parts.is_empty() {
-                self.send(Vec::new()).await?;
+                self.send(Chunk::default()).await?;
             }
             if changes < CHANGES_PER_READ as usize {
                 return Ok(());
@@ -109,7 +112,9 @@ impl<'a> Copy<'a> {
         // Of the tables as they are now, so that one added by a migration meanwhile fails the check.
         let tables = store::slot_tables::all(&mut self.connection().await?).await?;
         let sums = store::slot_tables::sums(&mut self.connection().await?, &tables, &numbers(self.copying)).await?;
-        self.send(sums).await
+        // Read after the freeze, so that no row is of a later level.
+        let level = store::membership::level(&mut self.connection().await?).await?;
+        self.send(Chunk { sums, of_level: if level > levels::FIRST { level } else { 0 }, ..Chunk::default() }).await
     }
 
     async fn add_rows(&mut self, table: &SlotTable, scope: Scope<'_>) -> anyhow::Result<()> {
@@ -150,14 +155,15 @@ impl<'a> Copy<'a> {
             _ => self.parts.push(TableRows { table: table.name.clone(), deleted, inserted }),
         }
         if self.bytes >= CHUNK_BYTES {
-            self.send(Vec::new()).await?;
+            self.send(Chunk::default()).await?;
         }
         Ok(())
     }
 
-    async fn send(&mut self, sums: Vec<TableSum>) -> anyhow::Result<Vec<SlotState>> {
+    /// `ending` has what only the last chunk says.
+    async fn send(&mut self, ending: Chunk) -> anyhow::Result<Vec<SlotState>> {
         let epochs: BTreeMap<_, _> = self.copying.iter().map(|state| (state.slot, state.epoch)).collect();
-        let chunk = Chunk { epochs, number: self.next_number, parts: mem::take(&mut self.parts), sums };
+        let chunk = Chunk { epochs, number: self.next_number, parts: mem::take(&mut self.parts), ..ending };
         (self.next_number, self.bytes) = (self.next_number + 1, 0);
         Ok(self.moves.send(&self.copying[0].target, chunk, self.start, CHUNK_WITHIN).await?.states)
     }

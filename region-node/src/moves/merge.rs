@@ -98,6 +98,7 @@ impl Moves {
             let table = tables.iter().find(|table| table.name == part.table).ok_or_else(unknown)?;
             conflicts.extend(store::merge::add_missing(&mut locked.connection, table, &slots, &part.inserted).await?);
         }
+        store::backfills::start_over(&mut locked.connection, &slots).await?;
         let kept = |own: &SlotState| SlotState {
             slot: own.slot,
             epoch: 1 + own.epoch.max(entry_for(own, &theirs).map_or(0, |other| other.epoch)),

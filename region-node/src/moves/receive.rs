@@ -90,7 +90,8 @@ impl Moves {
 /// Returns this database's tables, if the sender's rows fit them.
 pub(super) async fn check_schema(connection: &mut Connection, senders: &str) -> Result<Vec<SlotTable>, Declined> {
     let tables = store::slot_tables::all(connection).await?;
-    let differs = || refuse("the two databases have different schemas; finish the upgrade first");
+    let differs =
+        || refuse("the two databases have different schemas; run `homeward migrate` of the newest release on both");
     (store::slot_tables::schema(&tables) == senders).then_some(tables).ok_or_else(differs)
 }
 

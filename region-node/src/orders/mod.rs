@@ -72,7 +72,7 @@ impl Orders {
                 Written::Created => break (new.order, false),
                 Written::KeyExists(record) => {
                     METRICS.key_conflicts.add(1, &[]);
-                    break (record.replay(&new.fingerprint)?, true);
+                    break (record?.replay(&new.fingerprint)?, true);
                 }
                 Written::FencedOut => Box::pin(wait.until_worth_retrying()).await?,
             }

@@ -6,6 +6,7 @@ use homeward_placement::Slot;
 use homeward_proto::{
     Call, Reason, Refusal, Reply, Waits,
     admin::CallsInSecond,
+    levels,
     peer::{Sender, SlotStates},
 };
 
@@ -19,6 +20,7 @@ use crate::{
     orders::Orders,
     recent_calls::CallLog,
     store::Database,
+    upgrade::Upgrade,
 };
 
 pub(crate) struct Dispatcher {
@@ -29,6 +31,7 @@ pub(crate) struct Dispatcher {
     pub(crate) moves: Moves,
     pub(crate) messaging: Arc<Messaging>,
     pub(crate) calls: CallLog,
+    pub(crate) upgrade: Upgrade,
 }
 
 impl Dispatcher {
@@ -40,7 +43,7 @@ impl Dispatcher {
         sender: Option<Box<Sender>>,
         asker: Asker<'_>,
     ) -> Result<Reply, Declined> {
-        // Release 1 names no sender, and is believed.
+        // Release 1 names no sender, and is believed for as long as it is let in.
         if let Some(sender) = sender {
             Box::pin(self.membership.check_sender(*sender, asker.deadline)).await?;
         }
@@ -68,7 +71,7 @@ impl Dispatcher {
             call,
             Call::Describe(_) | Call::StorePlan(_) | Call::Activate(_) | Call::Join(_) | Call::SettleLoss(_)
         ) {
-            self.membership.admit(cluster_id)?;
+            levels::admit_call(&call, self.membership.admit(cluster_id)?)?;
         }
         if call.is_command() && !matches!(call.waits(), Waits::ForReplays) {
             self.membership.traffic.count_command();
@@ -81,7 +84,7 @@ impl Dispatcher {
     }
 
     async fn dispatch_rest(&self, call: Call, asker: Asker<'_>) -> Result<Reply, Declined> {
-        let Self { database, membership, orders, commands, moves, messaging, calls } = self;
+        let Self { database, membership, orders, commands, moves, messaging, calls, upgrade } = self;
         let deadline = asker.deadline;
         Ok(match call {
             Call::CreateOrder(call) => commands.create(*call, asker).await?.into(),
@@ -108,6 +111,7 @@ impl Dispatcher {
                 membership.describe(*call).await.into()
             }
             Call::ReadRecentCalls(_) => calls.sum().into(),
+            Call::ReadUpgrade(_) => upgrade.report().await?.into(),
             Call::ConfirmMark(call) => membership.confirm_mark(call.mark.unwrap_or_default()).await?.into(),
             Call::StorePlan(call) => membership.store_plan(call.plan.unwrap_or_default()).await?.into(),
             Call::Activate(call) => membership.activate(&call.cluster_id).await?.into(),

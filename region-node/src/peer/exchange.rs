@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use homeward_proto::{
-    Reason, Refusal, Reply, Waits,
+    Call, Reason, Refusal, Reply, Waits, levels,
     peer::{
         ExchangeRequest, ExchangeResponse,
         peer_service_server::{PeerService, PeerServiceServer},
@@ -44,23 +44,33 @@ impl PeerService for Peers {
     async fn exchange(&self, request: Request<Streaming<ExchangeRequest>>) -> Result<Response<Self::ExchangeStream>> {
         let stranger = || Refusal::new(Reason::PermissionDenied, "the certificate is not a router's or a node's");
         let role = self.security.peer_role(&request).ok_or_else(stranger)?;
+        let address = request.remote_addr().map(|address| address.ip().to_string()).unwrap_or_default();
         let (replies, unsent) = mpsc::channel(MAX_UNSENT_REPLIES);
         let (peers, stop) = (self.clone(), self.stage.child_token());
         // At shutdown the reading stops. The stream ends when the last running call has replied, and the peer sends
         // what was not read to another node.
         self.stage.spawn(async move {
-            stop.run_until_cancelled(peers.accept(role, request.into_inner(), replies)).await;
+            stop.run_until_cancelled(peers.accept(role, &address, request.into_inner(), replies)).await;
         });
         Ok(Response::new(Box::pin(in_bursts(unsent))))
     }
 }
 
 impl Peers {
-    async fn accept(&self, role: PeerRole, mut requests: Streaming<ExchangeRequest>, replies: Replies) {
+    async fn accept(&self, role: PeerRole, address: &str, mut requests: Streaming<ExchangeRequest>, replies: Replies) {
         let capacity = Arc::new(Semaphore::new(WEIGHT_PER_STREAM));
-        while let Ok(Some(ExchangeRequest { id, timeout_ms, cluster_id, traceparent, actor, sender, call })) =
-            requests.message().await
-        {
+        let mut router = None;
+        while let Ok(Some(request)) = requests.message().await {
+            let ExchangeRequest { id, timeout_ms, cluster_id, traceparent, actor, sender, newest_level, call } =
+                request;
+            if let Some(Call::Describe(probe)) = &call {
+                self.dispatcher.upgrade.routers.hear(probe, (address, newest_level), &mut router);
+            }
+            // Release 1 would turn any newer reason into INTERNAL, which callers do not retry.
+            if let Err(why) = levels::admit_server(newest_level, self.dispatcher.membership.cluster_level()) {
+                send(&replies, id, refuse(Reason::HomeUnavailable, &why)).await;
+                continue;
+            }
             let Some(call) = call else {
                 send(&replies, id, refuse(Reason::HomeUnavailable, "this node's version does not know the call")).await;
                 continue;

@@ -8,7 +8,7 @@ use homeward_proto::{
 use prost::Message;
 use uuid::Uuid;
 
-use super::{Connection, StoreError, column, slots};
+use super::{Connection, StoreError, column, decode, slots};
 
 /// False if the fence refused. Storing an entry twice changes nothing.
 pub(crate) async fn append(connection: &mut Connection, id: OrderId, entry: &AuditEntry) -> Result<bool, StoreError> {
@@ -38,6 +38,6 @@ pub(crate) async fn scan(
     let rows = connection.query(sql, &[&asked, &before, &scan.actor.as_bytes(), &i64::from(scan.max_entries)]).await?;
     let missing = slots::not_home(connection, &asked).await?;
     connection.commit().await?;
-    let entries = rows.iter().map(|row| AuditEntry::decode(row.get::<_, &[u8]>(0))).collect::<Result<_, _>>()?;
+    let entries = rows.iter().map(|row| decode::<AuditEntry>(row.get(0))).collect::<Result<_, _>>()?;
     Ok(ScannedAudit { entries, missing })
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::TryStreamExt;
-use homeward_proto::{peer::Topology, v1::Order};
+use homeward_proto::{peer::Topology, strict::Unreadable, v1::Order};
 use prost::Message;
 use tokio::time::timeout;
 use tokio_postgres::types::Type;
@@ -75,7 +75,7 @@ impl Backup {
         let row = self.0.query_typed_one(sql, &[]).await?;
         Ok(Origin {
             incarnation: row.get(0),
-            topology: row.get::<_, Option<&[u8]>>(1).map(Topology::decode).transpose()?,
+            topology: row.get::<_, Option<&[u8]>>(1).map(Topology::decode).transpose().map_err(Unreadable::Damaged)?,
             went_back: row.get(2),
             last_beat: row.get(3),
             slot_rows: row.get(4),

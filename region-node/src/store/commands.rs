@@ -13,7 +13,7 @@ use tokio_postgres::Row;
 use uuid::Uuid;
 
 use super::{
-    Connection, StoreError, column, keys,
+    Connection, StoreError, column, decode, keys, readable,
     slots::{self, Fenced},
 };
 use crate::domain::{Command, Key, Operation};
@@ -124,7 +124,7 @@ pub(crate) async fn take_due(
 ) -> Result<Vec<Aged>, StoreError> {
     let wanted = "due_time <= now() and (slot in (select slot from slot_homes where is_home)) is true";
     let sql = take_sql(wanted, "order by due_time limit $2");
-    connection.query(&sql, &[&lease.as_secs_f64(), &limit]).await?.iter().map(command_in).collect()
+    Ok(readable(&connection.query(&sql, &[&lease.as_secs_f64(), &limit]).await?, command_in))
 }
 
 /// Leases an order's open command if its lease has ended, or if it has rested for `least_rest`.
@@ -230,16 +230,16 @@ fn seconds(seconds: f64) -> Duration {
 }
 
 fn command_in(row: &Row) -> Result<Aged, StoreError> {
-    let (order, order_id) =
-        (Order::decode(row.get::<_, &[u8]>("document"))?, keys::order_id_from(row.get("order_id"))?);
+    let (order, order_id) = (decode::<Order>(row.get("document"))?, keys::order_id_from(row.get("order_id"))?);
     // A change of status is never open, so it has no row here.
-    let operation =
-        if row.get::<_, &str>("operation") == "create" { Operation::Create } else { Operation::Cancel(order_id) };
+    let stored: &str = row.get("operation");
+    let operation = [Operation::Create, Operation::Cancel(order_id)].into_iter().find(|it| it.to_string() == stored);
+    let operation = operation.ok_or_else(|| StoreError::Newer(format!("a command with the operation {stored}")))?;
     let command = Command {
         key: Key { tenant: order.tenant_id.clone(), operation, text: row.get("key") },
         order_id,
         state: keys::state_named(row.get("state"))?,
-        progress: Progress::decode(row.get::<_, &[u8]>("progress"))?,
+        progress: decode::<Progress>(row.get("progress"))?,
         refusal: None,
         fingerprint: None,
         event: None,

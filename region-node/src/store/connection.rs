@@ -36,7 +36,7 @@ impl Connection {
         let run = async { client.query(&client.prepare_cached(sql).await?, parameters).await };
         let mut result = match tokio::time::timeout(ANSWER_WITHIN, run).await {
             Ok(result) => result.map_err(StoreError::from),
-            Err(_) => Err(StoreError::Unavailable("no answer in time".to_owned())),
+            Err(silence) => Err(silence.into()),
         };
         if !self.in_transaction
             && let Some(xid) = client.take_receipt()

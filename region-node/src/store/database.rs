@@ -51,7 +51,7 @@ pub(crate) struct Database {
     moves: Pool,
     relay: Pool,
     letters: Pool,
-    pub(super) monitor: Pool,
+    monitor: Pool,
     write_lanes: usize,
     primary: Arc<Primary>,
     barrier: Pool,
@@ -87,6 +87,10 @@ impl Database {
             write_lanes,
             primary,
         })
+    }
+
+    pub(crate) fn hosts(&self) -> &Hosts {
+        &self.primary.hosts
     }
 
     pub(crate) fn write_lanes(&self) -> usize {
@@ -128,7 +132,7 @@ impl Database {
         self.borrow(&self.relay).await
     }
 
-    /// For dead letters and replays.
+    /// For dead letters, replays and backfills.
     pub(crate) async fn letter_connection(&self) -> Result<Connection, StoreError> {
         self.borrow(&self.letters).await
     }

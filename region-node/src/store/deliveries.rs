@@ -3,11 +3,12 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use homeward_placement::OrderId;
-use homeward_proto::{admin::Backlog, v1::Order};
-use prost::Message;
+use homeward_proto::{EVENT_TYPES, admin::Backlog, v1::Order};
 use tokio_postgres::Row;
 
-use super::{Connection, FOUND_BEHIND_FENCE, IS_WRITABLE, StoreError, column, delete_some, keys::order_id_from};
+use super::{
+    Connection, FOUND_BEHIND_FENCE, IS_WRITABLE, StoreError, column, decode, delete_some, keys::order_id_from, readable,
+};
 use crate::domain::Event;
 
 /// The subscription, as the index `deliveries_due` spells it.
@@ -59,12 +60,16 @@ pub(crate) async fn take(
         ) e"
     );
     let delivery_in = |row: &Row| {
+        let kind: String = row.get("type");
+        if !EVENT_TYPES.contains(&&*kind) {
+            return Err(StoreError::Newer(format!("an event of the type {kind}")));
+        }
         let event = Event {
-            kind: row.get("type"),
+            kind,
             time: row.get("create_time"),
             idempotency_key: row.get("idempotency_key"),
             traceparent: row.get("traceparent"),
-            order: Order::decode(row.get::<_, &[u8]>("document"))?,
+            order: decode::<Order>(row.get("document"))?,
         };
         Ok(Delivery {
             event,
@@ -75,7 +80,7 @@ pub(crate) async fn take(
         })
     };
     let parameters = (subscription as i64, limit as i64, lease.as_secs_f64());
-    connection.query(&sql, &[&parameters.0, &parameters.1, &parameters.2]).await?.iter().map(delivery_in).collect()
+    Ok(readable(&connection.query(&sql, &[&parameters.0, &parameters.1, &parameters.2]).await?, delivery_in))
 }
 
 /// Deletes deliveries that were made, and wakes their orders' next ones. Returns the slots that the fence allowed.

@@ -1,5 +1,7 @@
 use deadpool::managed::{PoolError, TimeoutType};
+use homeward_proto::{levels::RELEASE, strict::Unreadable};
 use homeward_runtime::error_chain;
+use tokio::time::error::Elapsed;
 use tokio_postgres::error::SqlState;
 
 /// Sorted by what to do next.
@@ -20,11 +22,30 @@ pub(crate) enum StoreError {
     /// Nothing committed.
     #[error("the request has text that the home's database cannot store, because its encoding is not UTF8")]
     Unstorable,
+    /// Nothing is done with the row, and a node of a later release can take the call.
+    #[error("its database holds {0}, which release {RELEASE} does not know")]
+    Newer(String),
+}
+
+impl StoreError {
+    /// For someone who has named the database, and need not hear whose it is.
+    pub(crate) fn cause(self) -> String {
+        match self {
+            Self::Unavailable(why) | Self::Rejected(why) => why,
+            other => other.to_string(),
+        }
+    }
 }
 
 impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> Self {
-        let Some(cause) = error.as_db_error() else { return Self::Unavailable(error_chain(&error)) };
+        Self::from(&error)
+    }
+}
+
+impl From<&tokio_postgres::Error> for StoreError {
+    fn from(error: &tokio_postgres::Error) -> Self {
+        let Some(cause) = error.as_db_error() else { return Self::Unavailable(error_chain(error)) };
         let code = cause.code();
         // The message alone: the detail can quote a caller's data.
         let text = format!("{} ({})", cause.message(), code.code());
@@ -51,8 +72,17 @@ impl From<PoolError<StoreError>> for StoreError {
     }
 }
 
-impl From<prost::DecodeError> for StoreError {
-    fn from(error: prost::DecodeError) -> Self {
-        Self::Rejected(format!("a stored message is damaged: {error}"))
+impl From<Elapsed> for StoreError {
+    fn from(_: Elapsed) -> Self {
+        Self::Unavailable("no answer in time".to_owned())
+    }
+}
+
+impl From<Unreadable> for StoreError {
+    fn from(error: Unreadable) -> Self {
+        match error {
+            Unreadable::Damaged(error) => Self::Rejected(format!("a stored message is damaged: {error}")),
+            Unreadable::Unknown(unknown) => Self::Newer(format!("a message with {unknown}")),
+        }
     }
 }

@@ -11,7 +11,7 @@ use prost::Message;
 use uuid::Uuid;
 
 use super::{
-    Connection, StoreError, column,
+    Connection, StoreError, column, decode,
     setup::{SETUP, setup_in},
     standbys::{STANDBYS, protection_in},
 };
@@ -131,10 +131,20 @@ pub(crate) async fn end_life(connection: &mut Connection, life: &str) -> Result<
     connection.query(sql, &[&id_in(life)]).await.map(drop)
 }
 
+/// The address of each running node that knows fewer levels than this one. It need not be in the topology.
+pub(crate) async fn older_nodes(connection: &mut Connection) -> Result<Vec<String>, StoreError> {
+    let sql = "select array(
+        select coalesce(host(client_addr), 'an address that Postgres does not show')
+        from lives join pg_stat_activity on pid = backend
+        where newest_level < declared_level() and beat_time > now() - interval '3 seconds' order by 1
+    )";
+    Ok(connection.query_one(sql, &[]).await?.get(0))
+}
+
 /// What the region's nodes last heard of every region.
 pub(crate) async fn witnessed(connection: &mut Connection) -> Result<Marks, StoreError> {
     let rows = connection.query("select witnessed from lives order by beat_time desc limit 1", &[]).await?;
-    Ok(rows.first().map(|row| Marks::decode(row.get::<_, &[u8]>(0))).transpose()?.unwrap_or_default())
+    Ok(rows.first().map(|row| decode::<Marks>(row.get(0))).transpose()?.unwrap_or_default())
 }
 
 /// The era comes from the clock, because the database may also have lost the last era's number.

@@ -5,12 +5,11 @@ use homeward_proto::{
     Refusal,
     v1::{KeyState, Order},
 };
-use prost::Message;
 use tokio_postgres::Row;
 use uuid::Uuid;
 
 use super::{
-    Connection, StoreError,
+    Connection, StoreError, decode,
     slots::{self, Fenced},
 };
 use crate::domain::{Key, KeyRecord, Retained};
@@ -19,10 +18,10 @@ use crate::domain::{Key, KeyRecord, Retained};
 pub(super) fn record_in(row: &Row) -> Result<Option<KeyRecord>, StoreError> {
     let Some(state) = row.get::<_, Option<&str>>("state").map(state_named).transpose()? else { return Ok(None) };
     let is_expired = row.get::<_, Option<bool>>("expired").unwrap_or(false);
-    let decode = |answer: &[u8]| {
-        if state == KeyState::Succeeded { Order::decode(answer).map(Ok) } else { Refusal::decode(answer).map(Err) }
+    let answer_in = |answer: &[u8]| {
+        if state == KeyState::Succeeded { decode::<Order>(answer).map(Ok) } else { decode::<Refusal>(answer).map(Err) }
     };
-    let answer = row.get::<_, Option<&[u8]>>("answer").map(decode).transpose()?;
+    let answer = row.get::<_, Option<&[u8]>>("answer").map(answer_in).transpose()?;
     let fingerprint = row.get::<_, Option<Vec<u8>>>("fingerprint").filter(|_| !is_expired);
     Ok(Some(KeyRecord {
         state,
@@ -62,7 +61,7 @@ pub(super) fn state_name(state: KeyState) -> String {
 }
 
 pub(super) fn state_named(name: &str) -> Result<KeyState, StoreError> {
-    KeyState::from_name(name).ok_or_else(|| StoreError::Rejected(format!("a key has the unknown state {name}")))
+    KeyState::from_name(name).ok_or_else(|| StoreError::Newer(format!("a key in the state {name}")))
 }
 
 pub(super) fn order_id_from(stored: Uuid) -> Result<OrderId, StoreError> {

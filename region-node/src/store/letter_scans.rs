@@ -7,11 +7,11 @@ use homeward_proto::{
     admin::{ErrorClass, LetterGroup, LetterState},
     peer::{ScanLetters, ScannedLetters},
 };
-use tokio_postgres::types::ToSql;
+use tokio_postgres::{Row, types::ToSql};
 use uuid::Uuid;
 
 use super::{
-    Connection, StoreError, column,
+    Connection, StoreError, column, known,
     letters::{HELD, letter_in},
     slots,
 };
@@ -94,8 +94,6 @@ pub(crate) async fn scan(
 pub(crate) async fn depths(connection: &mut Connection) -> Result<Vec<(ErrorClass, u64, f64)>, StoreError> {
     let sql = "select error_class, count(*), extract(epoch from now() - min(state_time))::float8 from dead_letters
         where is_open and (slot in (select slot from slot_homes where is_home)) is true group by 1";
-    Ok(column(&connection.query(sql, &[]).await?, |row| {
-        let class = ErrorClass::try_from(i32::from(row.get::<_, i16>(0))).unwrap_or_default();
-        (class, row.get::<_, i64>(1) as u64, row.get(2))
-    }))
+    let depth_in = |row: &Row| Ok((known("the error class", row.get(0))?, row.get::<_, i64>(1) as u64, row.get(2)));
+    connection.query(sql, &[]).await?.iter().map(depth_in).collect()
 }

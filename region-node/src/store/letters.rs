@@ -12,7 +12,7 @@ use tokio_postgres::Row;
 use uuid::Uuid;
 
 use super::{
-    Connection, IS_WRITABLE, StoreError, column, delete_some,
+    Connection, IS_WRITABLE, StoreError, column, decode, delete_some,
     keys::order_id_from,
     slots::{self, Fenced},
 };
@@ -43,7 +43,7 @@ pub(crate) enum Followers {
 
 /// Needs the columns `current` and `held`.
 pub(super) fn letter_in(row: &Row) -> Result<DeadLetter, StoreError> {
-    let mut letter = DeadLetter::decode(row.get::<_, &[u8]>("current"))?;
+    let mut letter = decode::<DeadLetter>(row.get("current"))?;
     letter.held_events = row.get::<_, i64>("held") as u32;
     // An appended change cannot empty a field.
     if letter.state() == LetterState::Replayed {

@@ -1,10 +1,10 @@
-//! The `membership` row: which cluster this database is part of, and its copy of the topology.
+//! The `membership` row: which cluster this database is part of, its level, and its copy of the topology.
 
 use homeward_proto::peer::Topology;
 use prost::Message;
 use uuid::Uuid;
 
-use super::{Connection, StoreError};
+use super::{Connection, StoreError, decode};
 
 #[derive(Debug)]
 pub(crate) struct MembershipRow {
@@ -16,6 +16,12 @@ pub(crate) struct MembershipRow {
     pub(crate) horizon: String,
     /// Whether a slot may have changed since the earlier reading.
     pub(crate) slots_changed: bool,
+    pub(crate) level: u32,
+    /// The number of the last migration.
+    pub(crate) schema_version: u32,
+    /// How many backfills the level allows, finished or not.
+    pub(crate) backfills: i64,
+    pub(crate) lacks_indexes: bool,
 }
 
 /// What `earlier` could not see was written at or after its horizon, so a change that commits late is not missed.
@@ -26,13 +32,25 @@ pub(crate) async fn read(
 ) -> Result<MembershipRow, StoreError> {
     let sql = "select incarnation, active, topology, pg_snapshot_xmin(pg_current_snapshot())::text,
                       exists (select from slots
-                              where changed_by >= $1::text::xid8 and changed_by < pg_snapshot_xmax(pg_current_snapshot()))
+                              where changed_by >= $1::text::xid8 and changed_by < pg_snapshot_xmax(pg_current_snapshot())),
+                      level, (select max(version) from refinery_schema_history),
+                      (select count(*) from backfills where level <= membership.level), exists (select from missing_indexes)
                from membership";
     let row = connection.query_one(sql, &[&earlier.map_or("0", |earlier| &earlier.horizon)]).await?;
-    let topology = row.get::<_, Option<&[u8]>>(2).map(Topology::decode).transpose()?;
+    let topology = row.get::<_, Option<&[u8]>>(2).map(decode::<Topology>).transpose()?;
     let incarnation = row.get(0);
     let slots_changed = row.get(4) || earlier.is_none_or(|earlier| earlier.incarnation != incarnation);
-    Ok(MembershipRow { incarnation, active: row.get(1), topology, horizon: row.get(3), slots_changed })
+    Ok(MembershipRow {
+        incarnation,
+        active: row.get(1),
+        topology,
+        horizon: row.get(3),
+        slots_changed,
+        level: row.get::<_, i32>(5) as u32,
+        schema_version: row.get::<_, i32>(6) as u32,
+        backfills: row.get(7),
+        lacks_indexes: row.get(8),
+    })
 }
 
 /// False, and no change, if there is a plan already.
@@ -52,15 +70,24 @@ pub(crate) async fn store_topology(connection: &mut Connection, topology: &Topol
 
 async fn write(connection: &mut Connection, topology: &Topology, condition: &str) -> Result<bool, StoreError> {
     let sql = format!(
-        "update membership set (cluster_id, topology_version, topology, subscription_ids, subscribed_types)
-            = ($1::text::uuid, $2, $3, $4, $5)
+        "update membership set (cluster_id, topology_version, topology, subscription_ids, subscribed_types, level)
+            = ($1::text::uuid, $2, $3, $4, $5, $6)
         where {condition} returning 1"
     );
     let subscriptions = topology.subscriptions.iter();
     let (ids, types): (Vec<_>, Vec<_>) =
         subscriptions.flat_map(|each| each.event_types.iter().map(|kind| (each.id as i64, kind))).unzip();
-    let (version, encoded) = (topology.version as i64, topology.encode_to_vec());
-    Ok(!connection.query(&sql, &[&topology.cluster_id, &version, &encoded, &ids, &types]).await?.is_empty())
+    let (version, encoded, level) = (topology.version as i64, topology.encode_to_vec(), topology.level as i32);
+    Ok(!connection.query(&sql, &[&topology.cluster_id, &version, &encoded, &ids, &types, &level]).await?.is_empty())
+}
+
+/// A trigger keeps it from falling, here and in `write`.
+pub(crate) async fn raise_level(connection: &mut Connection, level: u32) -> Result<(), StoreError> {
+    connection.query("update membership set level = $1", &[&(level as i32)]).await.map(drop)
+}
+
+pub(crate) async fn level(connection: &mut Connection) -> Result<u32, StoreError> {
+    Ok(connection.query_one("select level from membership", &[]).await?.get::<_, i32>(0) as u32)
 }
 
 pub(crate) async fn topology_version(connection: &mut Connection) -> Result<u64, StoreError> {

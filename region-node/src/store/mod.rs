@@ -1,6 +1,7 @@
 //! All SQL, with a module per subject. Use cases write slot data only behind `fence()`, and read it with its slot's row.
 
 pub(crate) mod audit;
+pub(crate) mod backfills;
 pub(crate) mod backup;
 pub(crate) mod commands;
 mod connection;
@@ -9,6 +10,7 @@ pub(crate) mod deliveries;
 mod error;
 pub(crate) mod history;
 pub(crate) mod inbox;
+pub(crate) mod indexes;
 pub(crate) mod keys;
 pub(crate) mod letter_scans;
 pub(crate) mod letters;
@@ -19,7 +21,7 @@ pub(crate) mod orders;
 mod primary;
 pub(crate) mod references;
 pub(crate) mod replays;
-mod schema;
+pub(crate) mod schema;
 mod session;
 pub(crate) mod setup;
 pub(crate) mod slot_tables;
@@ -28,16 +30,32 @@ pub(crate) mod standbys;
 pub(crate) mod timeline;
 pub(crate) mod topologies;
 
+use homeward_proto::strict::decode;
+use tokio_postgres::Row;
+use uuid::Uuid;
+
 pub(crate) use connection::Connection;
 pub(crate) use database::Database;
 pub(crate) use error::StoreError;
 pub(crate) use primary::Trust;
-pub(crate) use schema::known_migrations;
 pub(crate) use session::Hosts;
 
 /// One value of each row. Batches go to Postgres as an array per column.
 fn column<'a, R, T>(rows: &'a [R], value: impl Fn(&'a R) -> T) -> Vec<T> {
     rows.iter().map(value).collect()
+}
+
+/// The value of a protobuf enum, from a column.
+fn known<E: TryFrom<i32>>(what: &str, stored: i16) -> Result<E, StoreError> {
+    i32::from(stored).try_into().map_err(|_| StoreError::Newer(format!("{what} {stored}")))
+}
+
+/// For rows that a worker has leased, so that one that it cannot read holds up no other. That one comes round again.
+fn readable<T>(leased: &[Row], read: impl Fn(&Row) -> Result<T, StoreError>) -> Vec<T> {
+    let complain = |row: &Row, error: &StoreError| {
+        tracing::error!(order = %row.get::<_, Uuid>("order_id"), %error, "an order's work is left undone");
+    };
+    leased.iter().filter_map(|row| read(row).inspect_err(|error| complain(row, error)).ok()).collect()
 }
 
 /// A worker's filter on the rows of `r`, so that copies of slots served elsewhere cannot fill its batch. It looks up

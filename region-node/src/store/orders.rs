@@ -11,7 +11,7 @@ use prost::Message;
 use uuid::Uuid;
 
 use super::{
-    Connection, StoreError, column, keys,
+    Connection, StoreError, column, decode, keys,
     slots::{self, Fenced},
 };
 use crate::domain::{KeyRecord, NewOrder};
@@ -19,7 +19,8 @@ use crate::domain::{KeyRecord, NewOrder};
 #[derive(Debug)]
 pub(crate) enum Written {
     Created,
-    KeyExists(Box<KeyRecord>),
+    /// A record that cannot be read is its own command's trouble: the rest of the batch has committed.
+    KeyExists(Result<Box<KeyRecord>, StoreError>),
     /// The slot is not served here, or its row is being changed.
     FencedOut,
 }
@@ -50,7 +51,7 @@ pub(crate) async fn create(
         .await?;
     let mut results = column(batch, |_| Written::Created);
     for row in rows {
-        let record = keys::record_in(&row)?.map(Box::new);
+        let record = keys::record_in(&row).map(|record| record.map(Box::new)).transpose();
         results[row.get::<_, i32>("ordinal") as usize - 1] = record.map_or(Written::FencedOut, Written::KeyExists);
     }
     Ok(results)
@@ -61,7 +62,7 @@ pub(crate) async fn get(connection: &mut Connection, tenant: &str, id: OrderId) 
                from slot_homes h left join orders o on (o.slot, o.id) = ($1, $2) and o.tenant_id = $3
                where h.slot = $1";
     let row = connection.query_one(sql, &[&i16::from(id.slot()), &id.uuid(), &tenant]).await?;
-    let order = row.get::<_, Option<&[u8]>>("document").map(Order::decode).transpose()?;
+    let order = row.get::<_, Option<&[u8]>>("document").map(decode::<Order>).transpose()?;
     Ok(slots::check(&row).map(|()| order))
 }
 
@@ -83,7 +84,7 @@ pub(crate) async fn scan(
     let row = connection.query_one(&sql, &[&scan.tenant_id, &slots, &before, &limits.0, &limits.1]).await?;
 
     let orders: Vec<_> =
-        row.get::<_, Vec<&[u8]>>("documents").into_iter().map(Order::decode).collect::<Result<_, _>>()?;
+        row.get::<_, Vec<&[u8]>>("documents").into_iter().map(decode::<Order>).collect::<Result<_, _>>()?;
     let missing = row.get::<_, Vec<i16>>("missing_slots").into_iter();
     let missing =
         missing.zip(row.get::<_, Vec<i64>>("missing_epochs")).zip(row.get::<_, Vec<String>>("missing_owners"));

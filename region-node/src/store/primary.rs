@@ -12,10 +12,12 @@ use deadpool::managed::{Manager, Metrics, RecycleError, RecycleResult};
 use futures::stream::{FuturesUnordered, StreamExt};
 use homeward_proto::peer::Mark;
 use parking_lot::Mutex;
+use tokio::time::timeout;
 use tokio_postgres::types::{ToSql, Type};
 
 use super::{
     StoreError,
+    database::SEARCH_WITHIN,
     session::{Hosts, Session, Settings},
     standbys,
 };
@@ -30,7 +32,7 @@ pub(crate) struct Trust {
 }
 
 pub(super) struct Primary {
-    hosts: Hosts,
+    pub(super) hosts: Hosts,
     state: Mutex<State>,
 }
 
@@ -121,9 +123,14 @@ impl State {
     }
 }
 
+/// A session on the primary that belongs to no pool.
+pub(super) async fn connect(hosts: &Hosts, settings: Settings<'_>) -> Result<Session, StoreError> {
+    Ok(timeout(SEARCH_WITHIN, Box::pin(search(hosts, settings))).await??.1)
+}
+
 /// The first host that can commit. It fails with the error that says the most: a primary's own, or else that of a host
 /// that did not answer.
-pub(super) async fn search(hosts: &Hosts, settings: Settings<'_>) -> Result<(usize, Session), StoreError> {
+async fn search(hosts: &Hosts, settings: Settings<'_>) -> Result<(usize, Session), StoreError> {
     #[derive(PartialEq, Eq, PartialOrd, Ord)]
     enum Host {
         Answers,

@@ -12,8 +12,9 @@ use tokio_postgres::Row;
 use uuid::Uuid;
 
 use super::{
-    Connection, FOUND_BEHIND_FENCE, IS_WRITABLE, StoreError, column,
+    Connection, FOUND_BEHIND_FENCE, IS_WRITABLE, StoreError, column, decode,
     keys::order_id_from,
+    known,
     slots::{self, Fenced},
 };
 use crate::domain::replay::expire_time;
@@ -41,7 +42,7 @@ pub(crate) async fn get(connection: &mut Connection, id: OrderId) -> Fenced<Opti
     let sql =
         "select h.*, document from slot_homes h left join replays r on (r.slot, r.id) = ($1, $2) where h.slot = $1";
     let row = connection.query_one(sql, &[&i16::from(id.slot()), &id.uuid()]).await?;
-    let replay = row.get::<_, Option<&[u8]>>("document").map(Replay::decode).transpose()?;
+    let replay = row.get::<_, Option<&[u8]>>("document").map(decode::<Replay>).transpose()?;
     Ok(slots::check(&row).map(|()| replay))
 }
 
@@ -142,7 +143,7 @@ pub(crate) async fn record(
             ],
         )
         .await?;
-    Ok(column(&rows, |row| ReplayResult::try_from(i32::from(row.get::<_, i16>(0))).unwrap_or_default()))
+    rows.iter().map(|row| known("the replay result", row.get(0))).collect()
 }
 
 pub(crate) async fn scan(
@@ -165,11 +166,10 @@ pub(crate) async fn scan(
 pub(crate) async fn unfinished(connection: &mut Connection) -> Result<Vec<(ReplayState, u64)>, StoreError> {
     let sql = "select state, count(*) from replays r
         where due_time is not null and (select is_home from slot_homes where slot = r.slot) group by 1";
-    Ok(column(&connection.query(sql, &[]).await?, |row| {
-        (ReplayState::try_from(i32::from(row.get::<_, i16>(0))).unwrap_or_default(), row.get::<_, i64>(1) as u64)
-    }))
+    let count_in = |row: &Row| Ok((known("the replay state", row.get(0))?, row.get::<_, i64>(1) as u64));
+    connection.query(sql, &[]).await?.iter().map(count_in).collect()
 }
 
 fn replay_in(row: &Row) -> Result<Replay, StoreError> {
-    Ok(Replay::decode(row.get::<_, &[u8]>("document"))?)
+    Ok(decode::<Replay>(row.get("document"))?)
 }

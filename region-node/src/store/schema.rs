@@ -1,45 +1,107 @@
-//! Bringing the schema up to date.
+//! Bringing the schema up to date, without holding up the nodes that are serving.
+//!
+//! While a migration waits for a table's lock, everyone else who needs that table waits behind it. So it waits only
+//! briefly, and is tried again later.
 
-use deadpool::managed::Object;
 use homeward_runtime::error_chain;
 
-use super::{Database, StoreError, column};
+use super::{
+    Connection, Hosts, StoreError, column, primary,
+    session::{Session, Settings},
+};
 
 refinery::embed_migrations!("migrations");
+
+/// Below the 100 ms for which a batch of orders waits. The second is for a region whose commits take longer than that.
+const LOCK_TIMEOUTS: [&str; 2] = ["80ms", "250ms"];
+/// A migrator that hangs loses its session, and with it the locks.
+const MIGRATOR_SESSION: Settings<'_> =
+    &[("idle_in_transaction_session_timeout", "1s"), ("idle_session_timeout", "10s"), ("lock_timeout", "4s")];
 
 /// The version and checksum of each migration of this release.
 pub(crate) fn known_migrations() -> Vec<(i32, String)> {
     column(migrations::runner().get_migrations(), |each| (each.version(), each.checksum().to_string()))
 }
 
-impl Database {
-    /// Safe when several nodes start at once, and on a schema that a later release has extended.
-    pub(crate) async fn migrate(&self) -> Result<(), StoreError> {
-        let runner = migrations::runner().set_abort_missing(false);
-        if self.is_migrated(runner.get_migrations()).await? {
-            return Ok(());
-        }
-        // Taken out of the pool: closing it frees the lock, however this ends. Postgres closes it if this node hangs.
-        let mut client = Object::take(self.monitor.get().await?);
-        let lock = "set lock_timeout = 0; set statement_timeout = 0; set idle_session_timeout = '10s';
-                    select pg_advisory_lock(18519, -1)";
-        client.batch_execute(lock).await?;
-        let report =
-            runner.run_async(&mut **client).await.map_err(|error| StoreError::Unavailable(error_chain(&error)))?;
-        for migration in report.applied_migrations() {
-            tracing::info!(%migration, "migrated");
-        }
-        Ok(())
+/// Whether it has every migration of this release. It takes no lock, so that after an outage no node waits for another.
+pub(crate) async fn is_migrated(connection: &mut Connection) -> Result<bool, StoreError> {
+    if connection.query("select where to_regclass('refinery_schema_history') is not null", &[]).await?.is_empty() {
+        return Ok(false);
     }
+    let checksums: Vec<_> = known_migrations().into_iter().map(|(_, checksum)| checksum).collect();
+    let sql = "select where $1 <@ array(select checksum::text from refinery_schema_history)";
+    Ok(!connection.query(sql, &[&checksums]).await?.is_empty())
+}
 
-    /// Takes no lock, so that after an outage no node waits for another.
-    async fn is_migrated(&self, migrations: &[refinery::Migration]) -> Result<bool, StoreError> {
-        let mut connection = self.monitor_connection().await?;
-        if connection.query("select where to_regclass('refinery_schema_history') is not null", &[]).await?.is_empty() {
-            return Ok(false);
+pub(crate) enum Attempt {
+    /// The schema's version.
+    Done(u32),
+    /// Why, in words. Each migration has been applied whole, or not at all.
+    MustWait(String),
+}
+
+/// Safe when several run at once, and on a schema that a later release has extended.
+pub(crate) async fn migrate(hosts: &Hosts) -> Result<Attempt, StoreError> {
+    let mut session = primary::connect(hosts, MIGRATOR_SESSION).await?;
+    match session.batch_execute("select pg_advisory_lock(18519, -1)").await.map_err(StoreError::from) {
+        Err(StoreError::Contended) => return Ok(Attempt::MustWait("another migration is running".to_owned())),
+        locked => locked?,
+    }
+    for lock_timeout in LOCK_TIMEOUTS {
+        session.batch_execute(&format!("set lock_timeout = '{lock_timeout}'")).await?;
+        match apply_missing(&mut session).await {
+            Err(StoreError::Contended) => {}
+            applied => return applied.map(Attempt::Done),
         }
-        let checksums = column(migrations, |migration| migration.checksum().to_string());
-        let sql = "select where $1 <@ array(select checksum::text from refinery_schema_history)";
-        Ok(!connection.query(sql, &[&checksums]).await?.is_empty())
+        if let Some(holder) = long_holder(&session).await? {
+            return Ok(Attempt::MustWait(format!("a migration needs a lock, and {holder}; end it, or let it finish")));
+        }
+    }
+    Ok(Attempt::MustWait("a migration needs a lock on a table that is never free".to_owned()))
+}
+
+async fn apply_missing(session: &mut Session) -> Result<u32, StoreError> {
+    let outcome = migrations::runner().set_abort_missing(false).run_async(&mut ***session).await;
+    let report = outcome.as_ref().map_or_else(refinery::Error::report, Some);
+    for migration in report.iter().flat_map(|report| report.applied_migrations()) {
+        tracing::info!(%migration, "migrated");
+    }
+    if let Err(error) = outcome {
+        let cause = anyhow::Chain::new(&error).find_map(|cause| cause.downcast_ref::<tokio_postgres::Error>());
+        let is_contended = cause.is_some_and(|cause| matches!(StoreError::from(cause), StoreError::Contended));
+        return Err(if is_contended { StoreError::Contended } else { StoreError::Unavailable(error_chain(&error)) });
+    }
+    Ok(session.query_typed_one("select max(version) from refinery_schema_history", &[]).await?.get::<_, i32>(0) as u32)
+}
+
+/// The oldest transaction that has used one of Homeward's tables for over a second. Another role's age is hidden.
+async fn long_holder(session: &Session) -> Result<Option<String>, StoreError> {
+    let sql = "select format('the transaction of Postgres process %s (%s) holds %s', pid, application_name,
+                             string_agg(distinct relname, ', '))
+        from pg_locks join pg_class on pg_class.oid = relation join pg_stat_activity using (pid)
+        where database = datid and datname = current_database() and relnamespace = to_regnamespace(quote_ident(current_schema()))
+            and relkind = 'r' and granted and coalesce(xact_start < now() - interval '1 second', state is null)
+        group by pid, application_name, xact_start order by xact_start limit 1";
+    Ok(session.query_typed(sql, &[]).await?.first().map(|row| row.get(0)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_released_migration_never_changes() {
+        let mut known = known_migrations();
+        known.sort();
+        assert_eq!(
+            column(&known[..5], |(_, checksum)| &**checksum),
+            [
+                "13525354266866188635",
+                "7765543228648891445",
+                "16455141144947791578",
+                "9934011542425019297",
+                "6259473002083959180"
+            ]
+        );
     }
 }

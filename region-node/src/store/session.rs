@@ -12,6 +12,7 @@ use std::{
 use anyhow::Context;
 use deadpool_postgres::ClientWrapper;
 use futures::stream::{StreamExt, poll_fn};
+use homeward_proto::levels;
 use homeward_runtime::PostgresUrl;
 use tokio_postgres::{
     AsyncMessage, Config, Socket,
@@ -46,7 +47,10 @@ const SETTINGS: Settings<'static> = &[
     ("enable_seqscan", "off"),
     // A cancelled wait for a standby shows only as a warning.
     ("client_min_messages", "warning"),
+    // A database refuses a session that knows too few levels.
+    ("homeward.newest_level", "2"),
 ];
+const _: () = assert!(levels::NEWEST == 2, "the settings declare it");
 
 /// The hosts of a `database_url`.
 pub(crate) struct Hosts {

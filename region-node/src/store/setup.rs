@@ -4,12 +4,10 @@ use std::time::SystemTime;
 
 use homeward_proto::admin::Protection;
 use homeward_runtime::clock_offset;
-use tokio::time::timeout;
 use tokio_postgres::Row;
 
 use super::{
     StoreError,
-    database::SEARCH_WITHIN,
     history::TIMELINE,
     primary,
     session::Hosts,
@@ -44,8 +42,7 @@ pub(crate) struct Examination {
 
 /// Connects as a node does, so it fails for the same reasons.
 pub(crate) async fn examine(hosts: &Hosts) -> Result<Examination, StoreError> {
-    let silent = |_| StoreError::Unavailable("no answer in time".to_owned());
-    let (_, session) = timeout(SEARCH_WITHIN, primary::search(hosts, &[])).await.map_err(silent)??;
+    let session = primary::connect(hosts, &[]).await?;
     let sql = format!(
         "select current_setting('server_version_num')::int / 10000 as major_version, {SETUP}, standbys.*,
             clock_timestamp() as clock,

@@ -56,7 +56,7 @@ pub(crate) fn schema(tables: &[SlotTable]) -> String {
 
 impl SlotTable {
     /// The key columns of the row `alias`, without `slot`.
-    fn key_of(&self, alias: &str) -> String {
+    pub(super) fn key_of(&self, alias: &str) -> String {
         column(&self.key, |name| format!("{alias}.{name}")).join(", ")
     }
 

@@ -109,7 +109,7 @@ fn phase_name(phase: Phase) -> String {
 }
 
 fn phase_named(name: &str) -> Result<Phase, StoreError> {
-    Phase::from_name(name).ok_or_else(|| StoreError::Rejected(format!("a slot has the unknown phase {name}")))
+    Phase::from_name(name).ok_or_else(|| StoreError::Newer(format!("the slot phase {name}")))
 }
 
 /// In slot order. Rows that are alike travel as one, because a watched move reads all 4,096 several times a second.

@@ -18,6 +18,7 @@ pub(super) async fn show(operator: Operator) -> Page {
             p.muted {
                 @if !status.cluster_id.is_empty() {
                     "Cluster " code { (status.cluster_id) } ", topology version " (status.topology_version) ", "
+                    @if status.level > 0 { "level " (status.level) ", " }
                 }
                 "as seen from " code { (operator.server) }
             }
@@ -55,12 +56,17 @@ fn card(region: &RegionStatus, colour: &str) -> Markup {
             p.muted {
                 "Weight " (region.weight)
                 @if let Some(protection) = region.protection { " · Standbys: " (protection_in_words(protection)) }
+                @if region.schema_version > 0 { " · Schema " (region.schema_version) }
             }
             @for node in &region.nodes {
                 p.node {
                     code { (node.address) }
                     @if node.healthy {
-                        span { @if node.spare { "spare, " } (format!("{:.1} ms", node.round_trip_ms)) }
+                        span {
+                            @if node.spare { "spare, " }
+                            @if !node.release.is_empty() { (node.release) ", " }
+                            (format!("{:.1} ms", node.round_trip_ms))
+                        }
                     } @else {
                         span.problem { (node.problem) }
                     }

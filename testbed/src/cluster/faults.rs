@@ -1,6 +1,6 @@
 //! Breaking a running cluster, and mending it. A fault reaches Postgres' backends as well as its first process.
 
-use std::sync::atomic::Ordering;
+use std::{path::Path, sync::atomic::Ordering};
 
 use anyhow::{Context, ensure};
 use futures::future::try_join_all;
@@ -28,6 +28,13 @@ impl LocalCluster {
         self.held_down.lock().remove(&member);
         started?;
         self.publish()
+    }
+
+    /// Stops a server cleanly, and starts another release in its place.
+    pub async fn replace(&self, server: Member, binary: &Path) -> anyhow::Result<()> {
+        self.terminate(server).await?;
+        self.binaries.lock().insert(server, binary.to_owned());
+        self.start(server).await
     }
 
     /// Stops a node, and returns one in its place that reaches the database by another URL.

@@ -57,6 +57,8 @@ pub struct LocalCluster {
     primaries: Mutex<BTreeMap<&'static str, Member>>,
     /// Members that were killed on purpose, which the supervisor leaves dead.
     held_down: Mutex<BTreeSet<Member>>,
+    /// The servers that run another program than the options name.
+    binaries: Arc<Mutex<BTreeMap<Member, PathBuf>>>,
     network: Network,
     /// Whether servers that start now reach other regions through the network's proxies.
     uses_proxies: Arc<AtomicBool>,
@@ -111,11 +113,15 @@ impl LocalCluster {
         let primaries = layout.regions().map(primary_of).collect();
         let network = Network::start(layout, options.wan_delay.unwrap_or_default(), &primaries).await?;
         let uses_proxies = Arc::new(AtomicBool::new(options.wan_delay.is_some()));
+        let binaries = Arc::<Mutex<BTreeMap<Member, PathBuf>>>::default();
         let process = |member: Member| {
             let postgres =
                 databases[&if member.is_postgres() { member } else { Member::Postgres(member.region()) }].clone();
             let (options, secrets, uses_proxies) = (options.clone(), secrets.clone(), uses_proxies.clone());
+            let binaries = binaries.clone();
             let launcher = move || {
+                let binary = binaries.lock().get(&member).unwrap_or(&options.binary).clone();
+                let options = ClusterOptions { binary, ..options.clone() };
                 let by_proxy = uses_proxies.load(Ordering::Relaxed);
                 let (mut command, role) = match member {
                     Member::Router(region) => (commands::router(&options, layout, region, by_proxy), PeerRole::Router),
@@ -138,6 +144,7 @@ impl LocalCluster {
             databases,
             primaries: Mutex::new(primaries),
             held_down: Mutex::default(),
+            binaries,
             network,
             uses_proxies,
             console_port,
@@ -154,6 +161,10 @@ impl LocalCluster {
         if options.initialise {
             cluster.wiped_regions = cluster.initialise().await?;
             cluster.wait_until_healthy().await?;
+            // A wiped region is in the way of any upgrade, and its warning says what to do.
+            if options.finish_upgrade && cluster.wiped_regions.is_empty() {
+                cluster.finish_upgrade().await?;
+            }
             if let Some(url) = &options.webhook {
                 cluster.file().subscribe("webhook", url, ACTOR).await?;
             }

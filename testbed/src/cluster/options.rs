@@ -36,6 +36,8 @@ pub struct ClusterOptions {
     pub postgres_settings: Vec<String>,
     /// When false the servers run, but own no slot.
     pub initialise: bool,
+    /// Whether data of an earlier release is brought to the newest level at the launch.
+    pub finish_upgrade: bool,
     /// The directory of `initdb` and `postgres`; searched for when absent.
     pub postgres_bin: Option<PathBuf>,
     /// For throwaway clusters: `initdb` runs once into this directory, and its copies are not flushed to disk.
@@ -64,6 +66,7 @@ impl ClusterOptions {
             router_flags: Vec::new(),
             postgres_settings: Vec::new(),
             initialise: true,
+            finish_upgrade: false,
             postgres_bin: None,
             initdb_cache: None,
         }

@@ -6,7 +6,8 @@ use anyhow::{Context, ensure};
 use homeward_proto::{
     Reason, Refusal,
     admin::{
-        GetStatusRequest, GetStatusResponse, InitClusterRequest, RegionSpec, admin_service_client::AdminServiceClient,
+        FinishUpgradeRequest, GetStatusRequest, GetStatusResponse, GetUpgradeRequest, InitClusterRequest, RegionSpec,
+        admin_service_client::AdminServiceClient,
     },
 };
 use homeward_runtime::Authorized;
@@ -87,6 +88,22 @@ impl LocalCluster {
         }
         ensure!((1..REGIONS.len()).contains(&wiped.len()), "cannot initialise the cluster: {conflict}");
         Ok(wiped)
+    }
+
+    /// Returns once the backfills are done.
+    pub(super) async fn finish_upgrade(&self) -> anyhow::Result<()> {
+        let finish = || async {
+            let mut admin = self.admin(Member::Router(REGIONS[0]))?;
+            let upgrade = admin.get_upgrade(GetUpgradeRequest {}).await?.into_inner();
+            if upgrade.level < upgrade.newest_level && upgrade.blockers.is_empty() {
+                admin.finish_upgrade(FinishUpgradeRequest::default()).await?;
+            }
+            ensure!(upgrade.done, "{}", upgrade.blockers.first().map_or("its backfills are still running", |why| why));
+            Ok(())
+        };
+        self.wait_while_alive(finish)
+            .await
+            .context("cannot finish the upgrade of the data; starting again goes on with it")
     }
 
     async fn is_active(&self, region: &str) -> anyhow::Result<bool> {

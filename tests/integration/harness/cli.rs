@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::{ENTRANCE, TestCluster, text};
 
 /// `TEST_BINARY` names another, such as an earlier release.
-pub(super) fn binary() -> PathBuf {
+pub(crate) fn binary() -> PathBuf {
     env::var_os("TEST_BINARY").map_or(env!("CARGO_BIN_EXE_homeward").into(), PathBuf::from)
 }
 

@@ -3,7 +3,9 @@
 use std::{iter, net::SocketAddr, ops::Deref};
 
 use homeward_placement::Slot;
-use homeward_proto::{admin::admin_service_client::AdminServiceClient, v1::order_service_client::OrderServiceClient};
+use homeward_proto::{
+    admin::admin_service_client::AdminServiceClient, levels, v1::order_service_client::OrderServiceClient,
+};
 use homeward_testbed::cluster::{ClusterOptions, LocalCluster, Member};
 use tonic::transport::Channel;
 
@@ -91,8 +93,11 @@ impl TestCluster {
         eventually(&format!("{node} says {cause:?}"), says_so).await;
     }
 
+    /// It may write whatever a node may.
     pub(crate) async fn database(&self, region: &str) -> tokio_postgres::Client {
-        self.connect_to_database(region).await.unwrap()
+        let database = self.connect_to_database(region).await.unwrap();
+        database.batch_execute(&format!("set homeward.newest_level = {}", levels::NEWEST)).await.unwrap();
+        database
     }
 
     pub(crate) async fn execute(&self, region: &str, statements: &str) {

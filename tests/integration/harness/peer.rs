@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use homeward_proto::{
-    Call, Reply,
+    Call, Reply, levels,
     peer::{ExchangeRequest, peer_service_client::PeerServiceClient},
 };
 
@@ -14,6 +14,7 @@ pub(crate) async fn peer_call(node: SocketAddr, cluster_id: &str, call: impl Int
         id: 1,
         timeout_ms: 30_000,
         cluster_id: cluster_id.into(),
+        newest_level: levels::NEWEST,
         call: Some(call.into()),
         ..ExchangeRequest::default()
     };

@@ -1,0 +1,145 @@
+//! The cluster's level, and the one gate that keeps newer features from older servers.
+//!
+//! Whatever release 1's `.proto` files lack belongs to level 2, unless it is listed here as safe. So a new RPC, field
+//! or enum value needs no check of its own.
+
+use std::{collections::HashSet, sync::LazyLock};
+
+use prost_reflect::DescriptorPool;
+
+use crate::{
+    Call, Reason, Refusal,
+    descriptors::{self, THIS_RELEASE},
+    peer::ExchangeRequest,
+    strict::{self, Unreadable},
+};
+
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
+/// It names neither itself nor its level.
+pub const RELEASE_1: &str = "0.1.0";
+pub const FIRST: u32 = 1;
+/// The highest that this release knows.
+pub const NEWEST: u32 = 2;
+
+const SAFE_AT_LEVEL_1: [&str; 7] = [
+    // The upgrade itself.
+    "homeward.admin.v1.AdminService.GetUpgrade",
+    "homeward.admin.v1.AdminService.FinishUpgrade",
+    "homeward.peer.v1.ExchangeRequest.read_upgrade",
+    "homeward.peer.v1.Topology.level",
+    // Release 1 refuses it, and it goes to the region's next node.
+    "homeward.peer.v1.ExchangeRequest.confirm_mark",
+    // An entry without them is shown to fewer tokens.
+    "homeward.admin.v1.AuditEntry.tenant_id",
+    "homeward.admin.v1.AuditEntry.about_topology",
+];
+
+/// Full names.
+static OF_LEVEL_2: LazyLock<HashSet<String>> = LazyLock::new(|| {
+    let old = descriptors::release_1();
+    let old_names: HashSet<_> = members(&old).map(|(_, name)| name).collect();
+    // Whether a new type may be used is decided by the field that holds it.
+    let is_new_type = |parent: &str| {
+        old.get_message_by_name(parent).is_none()
+            && old.get_enum_by_name(parent).is_none()
+            && THIS_RELEASE.get_service_by_name(parent).is_none()
+    };
+    members(&THIS_RELEASE)
+        .filter(|(parent, name)| {
+            !old_names.contains(name) && !is_new_type(parent) && !SAFE_AT_LEVEL_1.contains(&&**name)
+        })
+        .map(|(_, name)| name)
+        .collect()
+});
+
+/// A level as a message gives it, where zero is release 1's silence.
+pub fn of_wire(level: u32) -> u32 {
+    level.max(FIRST)
+}
+
+/// `path` is gRPC's: `/homeward.v1.OrderService/CreateOrder`.
+pub fn admit_rpc(path: &str, level: u32) -> Result<(), Refusal> {
+    if level < NEWEST && OF_LEVEL_2.contains(&path.trim_start_matches('/').replace('/', ".")) {
+        return Err(pending(path.rsplit('/').next().unwrap_or(path), level));
+    }
+    Ok(())
+}
+
+/// The caller checks, because a node of release 1 would not. The node checks too, because its database may be behind.
+pub fn admit_call(call: &Call, level: u32) -> Result<(), Refusal> {
+    if level >= NEWEST {
+        return Ok(());
+    }
+    let mut bytes = Vec::new();
+    call.encode(&mut bytes);
+    let request = descriptors::of::<ExchangeRequest>().expect("compiled with the rest");
+    match strict::check(&bytes, &request, &|name| !OF_LEVEL_2.contains(name)) {
+        Err(Unreadable::Unknown(newer)) => Err(pending(&newer.to_string(), level)),
+        Ok(()) | Err(Unreadable::Damaged(_)) => Ok(()),
+    }
+}
+
+/// Shuts out a server whose release is too old. The error says why.
+pub fn admit_server(its_newest: u32, level: u32) -> Result<(), String> {
+    let too_old =
+        || format!("the cluster is at level {level}, and this server's release is too old for it; upgrade it");
+    (of_wire(its_newest) >= level).then_some(()).ok_or_else(too_old)
+}
+
+fn pending(what: &str, level: u32) -> Refusal {
+    let why =
+        format!("{what} needs level {NEWEST}, and the cluster is at level {level} until `homeward upgrade finish`");
+    Refusal::new(Reason::UpgradePending, why)
+}
+
+/// The full name of each RPC, field and enum value, after that of its service or type.
+fn members(pool: &DescriptorPool) -> impl Iterator<Item = (String, String)> {
+    let mut all = Vec::new();
+    for service in pool.services() {
+        all.extend(service.methods().map(|rpc| (service.full_name().to_owned(), rpc.full_name().to_owned())));
+    }
+    for message in pool.all_messages() {
+        all.extend(message.fields().map(|field| (message.full_name().to_owned(), field.full_name().to_owned())));
+    }
+    for values in pool.all_enums() {
+        all.extend(values.values().map(|value| (values.full_name().to_owned(), value.full_name().to_owned())));
+    }
+    all.into_iter()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        admin::AuditEntry,
+        peer::{AppendAudit, Chunk, ConfirmMark, Mark, YieldSlots},
+        v1::{CreateOrderRequest, Payment},
+    };
+
+    #[test]
+    fn level_1_admits_only_what_release_1_can_handle() {
+        let paid = CreateOrderRequest { payment: Some(Payment::default()), ..Default::default() };
+        let audit = AppendAudit { entry: Some(AuditEntry { about_topology: true, ..Default::default() }) };
+        for old in [paid.into(), audit.into(), ConfirmMark { mark: Some(Mark::default()) }.into()] {
+            assert_eq!(admit_call(&old, 1), Ok(()));
+        }
+        let new_field = Chunk { of_level: 2, ..Chunk::default() }.into();
+        for (new, what) in [(YieldSlots::default().into(), "field yield_slots "), (new_field, "field chunk.of_level ")]
+        {
+            let refusal = admit_call(&new, 1).unwrap_err();
+            assert!(refusal.reason() == Reason::UpgradePending && refusal.message.starts_with(what), "{refusal}");
+            assert_eq!(admit_call(&new, 2), Ok(()));
+        }
+        assert!(OF_LEVEL_2.contains("homeward.peer.v1.REASON_UPGRADE_PENDING"));
+
+        let admits = |rpc, level| admit_rpc(&format!("/homeward.admin.v1.AdminService/{rpc}"), level).is_ok();
+        assert!(admits("Verify", 1) && admits("FinishUpgrade", 1) && admits("RepairSlots", 2));
+        assert!(!admits("RepairSlots", 1));
+    }
+
+    #[test]
+    fn every_exception_names_something() {
+        let names: HashSet<_> = members(&THIS_RELEASE).map(|(_, name)| name).collect();
+        assert!(SAFE_AT_LEVEL_1.iter().all(|name| names.contains(*name)));
+    }
+}
