@@ -5,6 +5,7 @@
 
 use std::{collections::HashSet, sync::LazyLock};
 
+use prost::Name;
 use prost_reflect::DescriptorPool;
 
 use crate::{
@@ -52,6 +53,11 @@ static OF_LEVEL_2: LazyLock<HashSet<String>> = LazyLock::new(|| {
         .collect()
 });
 
+tokio::task_local! {
+    /// A gateway sets it around each call, so that the codec can hold the request to it.
+    pub static OF_THIS_CALL: u32;
+}
+
 /// A level as a message gives it, where zero is release 1's silence.
 pub fn of_wire(level: u32) -> u32 {
     level.max(FIRST)
@@ -72,8 +78,12 @@ pub fn admit_call(call: &Call, level: u32) -> Result<(), Refusal> {
     }
     let mut bytes = Vec::new();
     call.encode(&mut bytes);
-    let request = descriptors::of::<ExchangeRequest>().expect("compiled with the rest");
-    match strict::check(&bytes, &request, &|name| !OF_LEVEL_2.contains(name)) {
+    admit_fields::<ExchangeRequest>(&bytes, level)
+}
+
+pub(crate) fn admit_fields<T: Name>(bytes: &[u8], level: u32) -> Result<(), Refusal> {
+    let Some(message) = (level < NEWEST).then(descriptors::of::<T>).flatten() else { return Ok(()) };
+    match strict::check(bytes, &message, &|name| !OF_LEVEL_2.contains(name)) {
         Err(Unreadable::Unknown(newer)) => Err(pending(&newer.to_string(), level)),
         Ok(()) | Err(Unreadable::Damaged(_)) => Ok(()),
     }

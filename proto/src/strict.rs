@@ -9,7 +9,7 @@ use prost::{
 };
 use prost_reflect::{Kind, MessageDescriptor};
 
-use crate::descriptors;
+use crate::{descriptors, peer::ExchangeRequest};
 
 #[derive(Debug, PartialEq)]
 pub enum Unreadable {
@@ -56,16 +56,10 @@ pub(crate) fn check(
 ) -> Result<(), Unreadable> {
     let unknown = |path: &str, value| Err(Unreadable::Unknown(Unknown { path: path.to_owned(), value }));
     while !bytes.is_empty() {
-        let (number, wire_type) = decode_key(&mut bytes)?;
+        let (number, mut content) = next_field(&mut bytes)?;
         let Some(field) = message.get_field(number) else { return unknown(&number.to_string(), None) };
         if !is_allowed(field.full_name()) {
             return unknown(field.name(), None);
-        }
-        let mut content = bytes;
-        skip_field(wire_type, number, &mut bytes, DecodeContext::default())?;
-        content = &content[..content.len() - bytes.len()];
-        if wire_type == WireType::LengthDelimited {
-            decode_varint(&mut content)?;
         }
         match field.kind() {
             Kind::Message(inner) => check(content, &inner, is_allowed).map_err(|error| error.within(field.name()))?,
@@ -82,6 +76,32 @@ pub(crate) fn check(
         }
     }
     Ok(())
+}
+
+/// Whether an encoded `ExchangeRequest` has a call with something unknown in it. A probe is exempt, and so is the envelope:
+/// they are how releases learn of each other.
+pub(crate) fn has_newer_call(mut bytes: &[u8]) -> Result<bool, DecodeError> {
+    let request = descriptors::of::<ExchangeRequest>().expect("compiled with the rest");
+    while !bytes.is_empty() {
+        let (number, content) = next_field(&mut bytes)?;
+        let call = request.get_field(number).filter(|it| it.containing_oneof().is_some() && it.name() != "describe");
+        if let Some(Kind::Message(call)) = call.map(|call| call.kind()) {
+            return Ok(check(content, &call, &|_| true).is_err());
+        }
+    }
+    Ok(false)
+}
+
+/// Its number and its content.
+fn next_field<'a>(bytes: &mut &'a [u8]) -> Result<(u32, &'a [u8]), DecodeError> {
+    let (number, wire_type) = decode_key(bytes)?;
+    let start = *bytes;
+    skip_field(wire_type, number, bytes, DecodeContext::default())?;
+    let mut content = &start[..start.len() - bytes.len()];
+    if wire_type == WireType::LengthDelimited {
+        decode_varint(&mut content)?;
+    }
+    Ok((number, content))
 }
 
 impl Unreadable {

@@ -48,6 +48,7 @@ impl Stack {
         S::Future: Send,
     {
         let (homes, budget) = (self.homes.clone(), ReceiveBudget::default());
+        let gate = homes.clone();
         let admit = move |request| {
             let request: Request<Body> = Bearer::attach(request, homes.security())?;
             levels::admit_rpc(request.uri().path(), homes.level())?;
@@ -67,6 +68,7 @@ impl Stack {
             // Inside the limit, so that a caller who never finishes sending gives its place back.
             .layer_fn(move |inner| WithDeadline::new(inner, max_duration))
             .map_request(move |request: Request<Body>| request.map(|body| budget.meter(body)))
+            .map_future(move |call| levels::OF_THIS_CALL.scope(gate.level(), call))
             .named_layer(service)
     }
 }

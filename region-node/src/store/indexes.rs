@@ -2,7 +2,7 @@
 
 use postgres_protocol::escape::escape_identifier;
 
-use super::{Connection, Hosts, StoreError, primary, session::Settings};
+use super::{Connection, Hosts, StoreError, schema::connect_as_owner, session::Settings};
 
 /// A build waits for every older transaction, however long, and no writer waits for the build.
 const BUILDER_SESSION: Settings<'_> =
@@ -14,7 +14,7 @@ pub(crate) async fn missing(connection: &mut Connection) -> Result<Vec<String>, 
 
 /// False if another session is building them.
 pub(crate) async fn build_missing(hosts: &Hosts) -> Result<bool, StoreError> {
-    let session = primary::connect(hosts, BUILDER_SESSION).await?;
+    let session = connect_as_owner(hosts, BUILDER_SESSION).await?;
     // A session that waited for this lock would be one of the transactions that the build waits for.
     if !session.query_typed_one("select pg_try_advisory_lock(18519, -2)", &[]).await?.get::<_, bool>(0) {
         return Ok(false);

@@ -3,7 +3,11 @@
 //! While a migration waits for a table's lock, everyone else who needs that table waits behind it. So it waits only
 //! briefly, and is tried again later.
 
+use std::time::Duration;
+
 use homeward_runtime::error_chain;
+use tokio::time::sleep;
+use tokio_postgres::types::Type;
 
 use super::{
     Connection, Hosts, StoreError, column, primary,
@@ -17,6 +21,7 @@ const LOCK_TIMEOUTS: [&str; 2] = ["80ms", "250ms"];
 /// A migrator that hangs loses its session, and with it the locks.
 const MIGRATOR_SESSION: Settings<'_> =
     &[("idle_in_transaction_session_timeout", "1s"), ("idle_session_timeout", "10s"), ("lock_timeout", "4s")];
+const LOOK_FOR_HOLDER_EVERY: Duration = Duration::from_millis(20);
 
 /// The version and checksum of each migration of this release.
 pub(crate) fn known_migrations() -> Vec<(i32, String)> {
@@ -40,21 +45,38 @@ pub(crate) enum Attempt {
     MustWait(String),
 }
 
+/// A session that acts as the tables' owner, so that the nodes can use what it makes, whoever runs it.
+pub(super) async fn connect_as_owner(hosts: &Hosts, settings: Settings<'_>) -> Result<Session, StoreError> {
+    let session = primary::connect(hosts, settings).await?;
+    let sql = "select set_config('role', pg_get_userbyid(relowner), false) from pg_class where oid = to_regclass('membership')";
+    session.batch_execute(sql).await?;
+    Ok(session)
+}
+
 /// Safe when several run at once, and on a schema that a later release has extended.
 pub(crate) async fn migrate(hosts: &Hosts) -> Result<Attempt, StoreError> {
-    let mut session = primary::connect(hosts, MIGRATOR_SESSION).await?;
-    match session.batch_execute("select pg_advisory_lock(18519, -1)").await.map_err(StoreError::from) {
+    let mut session = connect_as_owner(hosts, MIGRATOR_SESSION).await?;
+    let lock = session.query_typed_one("select pg_backend_pid(), pg_advisory_lock(18519, -1)", &[]).await;
+    let migrator = match lock.map_err(StoreError::from) {
         Err(StoreError::Contended) => return Ok(Attempt::MustWait("another migration is running".to_owned())),
-        locked => locked?,
-    }
+        locked => locked?.get(0),
+    };
+    let observer = primary::connect(hosts, &[]).await?;
     for lock_timeout in LOCK_TIMEOUTS {
         session.batch_execute(&format!("set lock_timeout = '{lock_timeout}'")).await?;
-        match apply_missing(&mut session).await {
-            Err(StoreError::Contended) => {}
-            applied => return applied.map(Attempt::Done),
-        }
-        if let Some(holder) = long_holder(&session).await? {
-            return Ok(Attempt::MustWait(format!("a migration needs a lock, and {holder}; end it, or let it finish")));
+        let mut holder = None;
+        let applied = tokio::select! {
+            applied = apply_missing(&mut session) => applied,
+            Err(error) = watch_for_long_holder(&observer, migrator, &mut holder) => Err(error),
+        };
+        match (applied, holder) {
+            (Err(StoreError::Contended), None) => {}
+            (Err(StoreError::Contended), Some(holder)) => {
+                return Ok(Attempt::MustWait(format!(
+                    "a migration needs a lock, and {holder}; end it, or let it finish"
+                )));
+            }
+            (applied, _) => return applied.map(Attempt::Done),
         }
     }
     Ok(Attempt::MustWait("a migration needs a lock on a table that is never free".to_owned()))
@@ -74,15 +96,23 @@ async fn apply_missing(session: &mut Session) -> Result<u32, StoreError> {
     Ok(session.query_typed_one("select max(version) from refinery_schema_history", &[]).await?.get::<_, i32>(0) as u32)
 }
 
-/// The oldest transaction that has used one of Homeward's tables for over a second. Another role's age is hidden.
-async fn long_holder(session: &Session) -> Result<Option<String>, StoreError> {
-    let sql = "select format('the transaction of Postgres process %s (%s) holds %s', pid, application_name,
-                             string_agg(distinct relname, ', '))
-        from pg_locks join pg_class on pg_class.oid = relation join pg_stat_activity using (pid)
-        where database = datid and datname = current_database() and relnamespace = to_regnamespace(quote_ident(current_schema()))
-            and relkind = 'r' and granted and coalesce(xact_start < now() - interval '1 second', state is null)
-        group by pid, application_name, xact_start order by xact_start limit 1";
-    Ok(session.query_typed(sql, &[]).await?.first().map(|row| row.get(0)))
+/// Ends once it has seen the migrator wait for a transaction that is over a second old. Another role's age is hidden.
+async fn watch_for_long_holder(
+    observer: &Session,
+    migrator: i32,
+    holder: &mut Option<String>,
+) -> Result<(), StoreError> {
+    let sql = "select format('the transaction of Postgres process %s (%s) holds %s', holder.pid, application_name,
+                             coalesce(relation::regclass::text, 'it'))
+        from pg_locks wanted, pg_stat_activity holder
+        where wanted.pid = $1 and not granted and holder.pid = any(pg_blocking_pids($1))
+            and coalesce(xact_start < now() - interval '1 second', state is null)
+        order by xact_start limit 1";
+    while holder.is_none() {
+        sleep(LOOK_FOR_HOLDER_EVERY).await;
+        *holder = observer.query_typed(sql, &[(&migrator, Type::INT4)]).await?.first().map(|row| row.get(0));
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -127,7 +127,8 @@ impl Hosts {
 impl Session {
     /// Sets them in SQL, because a pooler drops start-up options, and reads them back in a later transaction.
     pub(super) async fn configure(&self, more: Settings<'_>) -> Result<(), StoreError> {
-        let (names, values): (Vec<_>, Vec<_>) = SETTINGS.iter().chain(more).copied().unzip();
+        let kept = SETTINGS.iter().filter(|(name, _)| more.iter().all(|(overridden, _)| name != overridden));
+        let (names, values): (Vec<_>, Vec<_>) = kept.chain(more).copied().unzip();
         let parameters: [(&(dyn ToSql + Sync), _); 2] = [(&names, Type::TEXT_ARRAY), (&values, Type::TEXT_ARRAY)];
         let set = "select set_config(name, value, false) from unnest($1, $2) wanted (name, value)";
         let read_back = "select format('%s is %s, not %s', name, current_setting(name), value)

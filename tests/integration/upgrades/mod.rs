@@ -1,6 +1,7 @@
 //! The two promises: what worked with a release goes on working, and its data goes on opening.
 
 mod backfills;
+mod job;
 mod mixed;
 mod newer;
 mod recording;

@@ -107,7 +107,7 @@ async fn store_one_of_everything(cluster: &TestCluster, broker: &Broker) -> Vec<
     eventually("every event has arrived", async || cluster.count("deliveries").await == 0).await;
     cluster.make_dead_letters(1).await;
     let replay = cluster.start_replay("--subscription sample").await;
-    cluster.assert_replay_becomes(&replay, "COMPLETED").await;
+    cluster.assert_replay_becomes(&replay, "DONE").await;
     cluster.make_dead_letters(1).await;
     cluster.operate("dlq discard --subscription sample --reason unwanted --as ann --yes").await;
     let held = cluster.make_dead_letters(1).await.remove(0);

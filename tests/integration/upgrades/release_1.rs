@@ -4,11 +4,12 @@ use std::{collections::BTreeSet, fs, io};
 
 use flate2::read::GzDecoder;
 use futures::future::try_join_all;
+use homeward_proto::{Reason, Reply, peer::Chunk};
 use homeward_testbed::cluster::{Member, REGIONS};
 use serde_json::{Value, json};
 
 use super::recording::{FILES, NOTHING_EXPIRES, Recorded, command_line, printed_by};
-use crate::harness::{TestCluster, eventually, homeward, json_output, text};
+use crate::harness::{TestCluster, eventually, homeward, json_output, peer_call, text};
 
 /// The calls that failed in a load test, by reason.
 const DIFFERENT_IN_EACH_RUN: [&str; 2] = ["errors", "provoked_errors"];
@@ -46,6 +47,10 @@ async fn assert_answers(cluster: &TestCluster, recorded: impl Iterator<Item = &R
     }
 }
 
+pub(super) fn dump_of(region: &str) -> String {
+    io::read_to_string(GzDecoder::new(fs::File::open(format!("{FILES}/{region}.sql.gz")).unwrap())).unwrap()
+}
+
 /// With every server stopped.
 async fn restored() -> TestCluster {
     let cluster = TestCluster::with(|options| {
@@ -56,9 +61,8 @@ async fn restored() -> TestCluster {
     .await;
     try_join_all(cluster.layout().servers().map(|server| cluster.terminate(server))).await.unwrap();
     for region in REGIONS {
-        let dump = GzDecoder::new(fs::File::open(format!("{FILES}/{region}.sql.gz")).unwrap());
         cluster.wipe_database(region).await.unwrap();
-        cluster.execute(region, &io::read_to_string(dump).unwrap()).await;
+        cluster.execute(region, &dump_of(region)).await;
     }
     cluster
 }
@@ -88,6 +92,17 @@ async fn its_data_opens_answers_the_same_and_finishes_its_work() {
     assert_answers(&cluster, recorded.iter().filter(|each| !each.only_keys)).await;
     assert!(cluster.refused("slot repair --dry-run").await.contains("UPGRADE_PENDING: RepairSlots needs level 2"));
     assert!(cluster.operate("status").await["warnings"].to_string().contains("still at level 1"));
+    let chunk = Chunk { of_level: 2, ..Chunk::default() };
+    let cluster_id = text(&cluster.operate("status").await["cluster_id"]).to_owned();
+    let refused = peer_call(cluster.layout().peer_addresses("us")[0], &cluster_id, chunk).await;
+    assert!(matches!(&refused, Reply::Refusal(why) if why.reason() == Reason::UpgradePending), "{refused:?}");
+
+    // A node of release 1 that no topology names still beats.
+    let stranger = cluster.connect_to_database("eu").await.unwrap();
+    let beat = "insert into lives (id, beats, beat_time, witnessed) values (gen_random_uuid(), 1, 'infinity', '')";
+    stranger.batch_execute(beat).await.unwrap();
+    assert!(cluster.refused("upgrade finish --yes").await.contains("an older release uses the database of region eu"));
+    stranger.batch_execute("delete from lives where beat_time = 'infinity'").await.unwrap();
     let plan = cluster.refused("upgrade finish").await;
     assert!(plan.contains("There is no way back") && plan.contains("nothing was changed"), "{plan}");
 
@@ -122,12 +137,14 @@ async fn its_data_opens_answers_the_same_and_finishes_its_work() {
     cluster.operate(&format!("subscription update sample --url {}/events --yes", cluster.consumer().url())).await;
     cluster.operate("subscription resume sample --yes").await;
     let replay = cluster.start_replay("--subscription sample").await;
-    cluster.assert_replay_becomes(&replay, "COMPLETED").await;
+    cluster.assert_replay_becomes(&replay, "DONE").await;
     eventually("every event has arrived", async || cluster.count("deliveries").await == 0).await;
     cluster.settle().await;
 }
 
 fn without_home(mut answer: Value) -> Value {
-    answer.as_object_mut().unwrap().remove("home_region");
+    for path in ["", "/error/metadata"] {
+        answer.pointer_mut(path).and_then(Value::as_object_mut).map(|fields| fields.remove("home_region"));
+    }
     answer
 }
