@@ -20,6 +20,8 @@ use crate::{
 const FIRST_BYTES: usize = 512;
 /// A stream hands on what it has encoded once it has this much.
 const HAND_ON_BYTES: usize = 32 << 10;
+/// The gateway refuses an unknown status in these itself, together with the request's other faults.
+const VALIDATES_STATUS: [&str; 2] = ["ListOrdersRequest", "UpdateOrderStatusRequest"];
 
 #[derive(Default)]
 pub(crate) struct SmallBuffers<Sent, Received>(PhantomData<(Sent, Received)>);
@@ -69,7 +71,15 @@ fn read_request<T: Name + Default + 'static>(bytes: &[u8]) -> Result<T, Status> 
         }
         return Ok(request);
     }
-    let request = strict::decode(bytes).map_err(|error| match error {
+    let decoded = match strict::decode(bytes) {
+        Err(Unreadable::Unknown(Unknown { path, value: Some(_) }))
+            if path == "status" && VALIDATES_STATUS.contains(&T::NAME) =>
+        {
+            return T::decode(bytes).map_err(damaged);
+        }
+        decoded => decoded,
+    };
+    let request = decoded.map_err(|error| match error {
         Unreadable::Damaged(error) => damaged(error),
         Unreadable::Unknown(Unknown { path, value: Some(value) }) => {
             Refusal::invalid(path, format!("has the unknown value {value}")).into()

@@ -232,6 +232,7 @@ async fn the_peer_port_takes_only_a_routers_or_a_nodes_certificate() {
         let channel = Endpoint::from_shared(format!("https://{port}")).unwrap().tls_config(tls).unwrap().connect_lazy();
         let call = ExchangeRequest {
             timeout_ms: 30_000,
+            newest_level: homeward_proto::levels::NEWEST,
             cluster_id: cluster_id.clone(),
             call: Some(call),
             ..Default::default()

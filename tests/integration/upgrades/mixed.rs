@@ -74,6 +74,8 @@ impl Shop {
         let tally = record.summary().tally;
         println!("{tally:?}");
         assert!(tally.given_up == 0 && tally.changes > 0 && tally.replays > 0, "{tally:?}");
+        // The load counts these with the cards that it has had declined.
+        assert_eq!(cluster.count("idempotency_keys where reason = 'NOT_ATTEMPTED'").await, 0);
         assert_passes_audit(&cluster, &record).await;
         cluster.settle().await;
         assert_eq!(cluster.count_in("eu", "orders").await, 0);
@@ -105,8 +107,8 @@ async fn every_server_is_replaced_and_a_region_goes_back_and_forward() {
     cluster.operate(&format!("rebalance pin {of_ap} eu --no-wait --yes")).await;
     cluster.wait_until_blocked_by("homeward migrate").await;
     json_output(&homeward(&["migrate", "--json", "--database-url", &cluster.database_url("eu")]).await);
-    cluster.operate(&format!("rebalance pin {of_eu} ap --yes")).await;
     cluster.settle().await;
+    cluster.operate(&format!("rebalance pin {of_eu} ap --yes")).await;
 
     shop.upgrade([shop.servers_of("us"), shop.servers_of("eu")].concat()).await;
     cluster.wait_for_upgrade_blockers(0, "").await;
@@ -222,7 +224,8 @@ async fn after_the_finish_its_servers_are_shut_out_and_its_callers_still_work() 
     wait_for_more_orders(&shop.load, 100).await;
     assert_eq!(cluster.count_in("us", "lives").await, lives);
     assert!(cluster.operate("upgrade status").await["blockers"].to_string().contains("too old"));
-    shop.upgrade([Router("us"), node]).await;
+    cluster.replace(Router("us"), &binary()).await.unwrap();
+    shop.upgrade([node]).await;
 
     let router = cluster.address(Router("ap")).to_string();
     let run_old = async |words: &str| -> Value {

@@ -94,8 +94,16 @@ async fn store_one_of_everything(cluster: &TestCluster, broker: &Broker) -> Vec<
     for command in &commands {
         printed_by(cluster, command).await;
     }
-    broker.send("queued", &[create_command("m-1", "queued").to_string(), "not a command".to_owned()]).await;
+    let mut misspelt = create_command("m-2", "misspelt");
+    misspelt["data"]["currency"] = "DOLLAR".into();
+    let messages = [create_command("m-1", "queued").to_string(), "not a command".to_owned(), misspelt.to_string()];
+    broker.send("queued", &messages).await;
     broker.wait_until_empty().await;
+    let (letter, repair) =
+        (cluster.letters(&format!("--tenant {TENANT}")).await.remove(0), cluster.dir().join("repair"));
+    fs::write(&repair, create_command("m-2", "mended").to_string()).unwrap();
+    cluster.operate(&format!("key abandon --tenant {TENANT} --key misspelt --yes")).await;
+    cluster.operate(&format!("dlq repair {} --file {} --as ann --yes", text(&letter["id"]), repair.display())).await;
     for region in REGIONS {
         cluster.execute(region, "update idempotency_keys set expire_time = now() where key = 'expired'").await;
     }

@@ -128,7 +128,7 @@ async fn its_data_opens_answers_the_same_and_finishes_its_work() {
     cluster.operate("rebalance --weight us=1 --yes").await;
     assert_answers(&cluster, recorded.iter().filter(|each| each.only_keys)).await;
 
-    let unknown = cluster.operate("reconcile list").await["commands"][0]["order_id"].take();
+    let unknown = cluster.operate("reconcile list").await["commands"][0]["order"]["id"].take();
     let checked = cluster.operate(&format!("reconcile check {}", text(&unknown))).await;
     assert_eq!(
         (text(&checked["command"]["state"]), cluster.charges_of(text(&unknown)).len()),
