@@ -116,9 +116,9 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<()> {
 }
 
 fn loss_in_words(plan: &AcceptLossResponse) -> String {
-    let heirs = table(
+    let new_owners = table(
         &["SLOTS", "THEN SERVED BY"],
         plan.moves.iter().map(|each| [each.slots.len().to_string(), each.target.clone()]),
     );
-    format!("{}\n\n{heirs}", plan.consequences.join("\n"))
+    format!("{}\n\n{new_owners}", plan.consequences.join("\n"))
 }

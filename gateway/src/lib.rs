@@ -7,7 +7,6 @@ mod health;
 mod orders;
 mod rate_limit;
 mod stack;
-mod validation;
 
 use std::{
     net::SocketAddr,
@@ -19,18 +18,16 @@ use homeward_client::Homes;
 use homeward_proto::{
     PUBLIC_DESCRIPTORS, admin::admin_service_server::AdminServiceServer, v1::order_service_server::OrderServiceServer,
 };
+pub use homeward_proto::{letters_in_words, validation::check_command};
 use homeward_runtime::{Listener, Port, Stage};
 use tonic::service::Routes;
 
+pub use crate::admin::check_queue_url;
 use crate::{
     admin::Admin,
     orders::Orders,
     rate_limit::{RateLimits, TenantRate},
     stack::{MAX_OPEN_REQUEST_BYTES, Stack, with_an_end},
-};
-pub use crate::{
-    admin::{check_queue_url, letters_in_words},
-    validation::check_command,
 };
 
 const MAX_REQUEST_BYTES: usize = 256 * 1024;

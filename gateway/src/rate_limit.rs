@@ -3,10 +3,10 @@
 use std::{collections::HashMap, num::NonZeroU32, str::FromStr, sync::Arc, time::Duration};
 
 use governor::{DefaultDirectRateLimiter, DefaultKeyedRateLimiter, Quota, RateLimiter};
-use homeward_proto::{Reason, Refusal};
+use homeward_proto::{Reason, Refusal, validation::MAX_NAME_BYTES};
 use homeward_runtime::{Pass, Stage, Worker};
 
-use crate::{GatewaySettings, validation::MAX_NAME_BYTES};
+use crate::GatewaySettings;
 
 /// A quiet tenant is forgotten, so memory follows the tenants that are active.
 const FORGET_EVERY: Duration = Duration::from_secs(5);

@@ -2,16 +2,25 @@
 
 use prost::Name;
 use prost_reflect::{DynamicMessage, Kind, MessageDescriptor, SerializeOptions};
-use serde::{Deserialize, Deserializer, de::Error as _};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _, ser};
 use serde_json::{Error, Value};
 
 use crate::descriptors;
 
 /// With the field names of the `.proto` files, and no field left out.
+pub struct Json<'a, T>(pub &'a T);
+
+impl<T: Name> Serialize for Json<'_, T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let descriptor = descriptor::<T>().map_err(ser::Error::custom)?;
+        let message = DynamicMessage::decode(descriptor, &*self.0.encode_to_vec()).map_err(ser::Error::custom)?;
+        let options = SerializeOptions::new().use_proto_field_name(true).skip_default_fields(false);
+        message.serialize_with_options(serializer, &options)
+    }
+}
+
 pub fn to_value<T: Name>(message: &T) -> Result<Value, Error> {
-    let message = DynamicMessage::decode(descriptor::<T>()?, &*message.encode_to_vec()).map_err(Error::custom)?;
-    let options = SerializeOptions::new().use_proto_field_name(true).skip_default_fields(false);
-    message.serialize_with_options(serde_json::value::Serializer, &options)
+    serde_json::to_value(Json(message))
 }
 
 /// Accepts both of protobuf's spellings of a field name. Unlike protobuf, it refuses `null` for a number.

@@ -1,4 +1,4 @@
-//! Homeward's wire contract: the generated messages and services, and the errors that callers see.
+//! Homeward's wire contract: the generated messages and services, the rules for a request, and the errors that callers see.
 
 mod calls;
 mod codec;
@@ -9,6 +9,7 @@ mod messages;
 mod names;
 mod refusal;
 pub mod strict;
+pub mod validation;
 
 #[allow(clippy::large_enum_variant, unreachable_pub)]
 mod generated {
@@ -29,7 +30,7 @@ mod generated {
 
 pub use calls::{PeerCall, Waits};
 pub use generated::{admin::v1 as admin, peer::v1 as peer, v1};
-pub use messages::{COMMAND_TYPE_PREFIX, EVENT_TYPE_PREFIX, EVENT_TYPES};
+pub use messages::{COMMAND_TYPE_PREFIX, EVENT_TYPE_PREFIX, EVENT_TYPES, letters_in_words};
 pub use peer::{Reason, Refusal, Violation, exchange_request::Call, exchange_response::Reply};
 
 /// The encoded `FileDescriptorSet` of the order and admin services.

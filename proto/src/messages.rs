@@ -1,6 +1,6 @@
 //! What follows from a message's fields alone.
 
-use std::time::SystemTime;
+use std::{fmt::Display, time::SystemTime};
 
 use crate::{
     admin::{CallsInSecond, DeadLetter, LetterState, Replay, ReplayState, Subscription},
@@ -12,6 +12,12 @@ pub const COMMAND_TYPE_PREFIX: &str = "homeward.command.";
 pub const EVENT_TYPE_PREFIX: &str = "homeward.order.";
 /// Each is an event's `type` after the prefix.
 pub const EVENT_TYPES: [&str; 5] = ["created", "failed", "cancelled", "shipped", "delivered"];
+
+/// For the audit log. Each dead letter also keeps who closed it, and why.
+pub fn letters_in_words(ids: &[impl Display]) -> String {
+    let named: Vec<_> = ids.iter().map(ToString::to_string).collect();
+    format!("{} in all: {}", ids.len(), named.join(" "))
+}
 
 impl CreateOrderRequest {
     pub fn has_outside_steps(&self) -> bool {

@@ -55,11 +55,15 @@ declare
     locked smallint[];
     writable smallint[];
     any_copying boolean;
+    is_too_old boolean;
 begin
     locked := array(select slot from unnest(wanted) slot where pg_try_advisory_xact_lock_shared(18519, slot));
-    perform refuse_older_release();
-    select coalesce(array_agg(slot), '{}'), bool_or(phase = 'copying') into writable, any_copying
+    select coalesce(array_agg(slot), '{}'), bool_or(phase = 'copying'), (select level from membership) > declared_level()
+    into writable, any_copying, is_too_old
     from slots where slot = any(locked) and phase in ('serving', 'copying');
+    if is_too_old then
+        perform refuse_older_release();
+    end if;
     if any_copying then
         perform set_config('homeward.log_changes', 'on', true);
     end if;

@@ -6,6 +6,16 @@ create table wanted_indexes (
     definition text not null
 );
 
+-- An empty table gets its index at once.
+create function want_index(name text, on_table regclass, columns text) returns void
+language plpgsql as $$
+begin
+    insert into wanted_indexes values (name, format('on %s %s', on_table, columns));
+    if pg_relation_size(on_table) = 0 then
+        execute format('create index %I on %s %s', name, on_table, columns);
+    end if;
+end $$;
+
 -- A build that was interrupted leaves an invalid index.
 create view missing_indexes as
 select * from wanted_indexes

@@ -3,53 +3,46 @@
 //! It executes calls that arrive on its peer port, and only for slots that its database serves. Its public port is a
 //! gateway like the router's. Nothing that matters is kept in memory, so a region may run any number of nodes.
 //!
-//! Dependencies point one way: `peer` and the workers, then the use cases, then `store`, `provider` and `transports`, then `domain`.
+//! Dependencies point one way, from the top of this list to its end:
+//!
+//! - `peer` takes each call to its use case.
+//! - `commands` runs orders and payments, and `messaging` sends events and takes commands from a queue.
+//! - `ownership` knows which slots are served here, and moves them.
+//! - `store` has all the SQL.
+//! - `domain` has the rules, and does no I/O.
 
-mod audit;
+mod call;
 mod commands;
-mod declined;
 mod domain;
-mod fenced;
-mod ids;
 mod inspection;
-mod intake;
-mod letters;
-mod membership;
 mod messaging;
 mod metrics;
-mod moves;
-mod orders;
-mod outbox;
+mod ownership;
 mod peer;
-mod provider;
-mod recent_calls;
-mod replays;
 mod settings;
 mod store;
-mod traffic;
-mod transports;
-mod upgrade;
 
 use std::sync::Arc;
 
+use anyhow::anyhow;
 use homeward_client::Homes;
 use homeward_runtime::{Lifecycle, Listener, PeerRole, Port};
 
 use crate::{
-    commands::Commands,
-    membership::{Membership, Monitor, SelfCheck},
-    messaging::Messaging,
-    moves::Moves,
-    orders::{Orders, Sweeper},
-    peer::Dispatcher,
-    recent_calls::CallLog,
+    commands::{Commands, Queries},
+    ownership::{
+        membership::{Membership, Monitor, SelfCheck},
+        moves::Moves,
+        upgrade::Upgrade,
+    },
+    peer::{CallLog, Dispatcher},
+    settings::CommandSettings,
     store::Database,
-    upgrade::Upgrade,
 };
 pub use crate::{
     inspection::{Finding, Severity, examine_database, verify_backup},
+    ownership::upgrade::migrate,
     settings::Settings,
-    upgrade::migrate,
 };
 
 /// Serves until SIGINT or SIGTERM. It starts even while Postgres is down, and says so to whoever asks.
@@ -63,17 +56,23 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let may_migrate = !settings.database.skip_migrations;
     let membership = Arc::new(Membership::new(database.clone(), homes.clone(), settings.spare, may_migrate));
     let upgrade = Upgrade::start(database.clone(), membership.clone(), may_migrate, &background);
-    let orders = Orders::start(membership.region(), database.clone(), settings.key_retention, &background);
     let moves = Moves::start(database.clone(), homes.clone(), membership.clone(), settings.freeze_timeout, &background);
     let commands = Commands::start(
-        &settings.payments,
-        settings.key_retention,
+        CommandSettings {
+            payments: &settings.payments,
+            key_retention: settings.key_retention,
+            write_lanes: settings.database.write_lanes,
+        },
         database.clone(),
         homes.clone(),
         membership.clone(),
         drivers,
+        &background,
     )?;
-    let messaging = Messaging::start(settings.messages, database.clone(), homes.clone(), membership.clone(), &public)?;
+    if let Some(url) = &settings.messages.command_queue {
+        homeward_gateway::check_queue_url(url).map_err(|fault| anyhow!("`command_queue` {fault}"))?;
+    }
+    let (outbox, letters, replays) = messaging::start(&settings.messages, &database, &homes, &membership, &public)?;
     background.drive(Monitor(membership.clone()));
     background.drive(SelfCheck::new(membership.clone()));
     let (all_else_has_stopped, leaving) = (last.child_token(), membership.clone());
@@ -81,17 +80,18 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         all_else_has_stopped.cancelled().await;
         leaving.end_life().await;
     });
-    background.drive(Sweeper::new(database.clone(), membership.clone(), settings.key_retention));
     metrics::start(database.clone(), membership.clone());
 
     let routes = peer::routes(
         Dispatcher {
+            queries: Queries { region: membership.region().to_owned(), database: database.clone() },
             database,
             membership: membership.clone(),
-            orders,
             commands,
+            outbox,
+            letters,
+            replays,
             moves,
-            messaging,
             calls: CallLog::default(),
             upgrade,
         },

@@ -10,7 +10,7 @@ use opentelemetry::{
 };
 use parking_lot::Mutex;
 
-use crate::{membership::Membership, store::Database};
+use crate::{ownership::membership::Membership, store::Database};
 
 pub(crate) struct Metrics {
     pub(crate) key_conflicts: Counter<u64>,

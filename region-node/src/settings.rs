@@ -43,6 +43,13 @@ pub struct Settings {
     pub(crate) messages: MessageSettings,
 }
 
+/// What the command engine takes from the others.
+pub(crate) struct CommandSettings<'a> {
+    pub(crate) payments: &'a PaymentSettings,
+    pub(crate) key_retention: Duration,
+    pub(crate) write_lanes: u8,
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Events and queues")]
 pub(crate) struct MessageSettings {
@@ -127,7 +134,7 @@ pub(crate) struct DatabaseSettings {
     #[arg(long, value_name = "URL")]
     pub(crate) database_url: String,
 
-    /// Batches of orders that may be committing at once
+    /// Batches of commands that may be committing at once
     #[arg(long, value_name = "BATCHES", default_value = "2", value_parser = clap::value_parser!(u8).range(1..=16))]
     pub(crate) write_lanes: u8,
 

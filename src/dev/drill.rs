@@ -29,7 +29,7 @@ impl Drill {
                 cluster.ask(&Request::StartSite(region)).await.map(|_| "Its processes run.".to_owned())
             }
             Self::Promote { region } => {
-                cluster.ask(&Request::Promote(region)).await.map(|heir| format!("{heir} is the primary now."))
+                cluster.ask(&Request::Promote(region)).await.map(|standby| format!("{standby} is the primary now."))
             }
         }?)
     }

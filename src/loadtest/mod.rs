@@ -72,6 +72,9 @@ pub(crate) struct Args {
     /// Subscribe the local cluster's sample consumer, for good, and audit what it gets
     #[arg(long)]
     events: bool,
+    /// Take every order through its whole life: paid, with a reference of its own, shipped and delivered, with events
+    #[arg(long, conflicts_with_all = ["payments", "references", "changes"])]
+    whole_life: bool,
     /// Break the local cluster meanwhile, then heal it. Turns on retries, events, and some payments, references and changes
     #[arg(long)]
     chaos: bool,
@@ -139,7 +142,11 @@ impl Args {
     }
 
     fn load_options(&self, cluster: &ClusterFile) -> LoadOptions {
-        let usual_share = if self.chaos { CHAOS_SHARE } else { 0.0 };
+        let usual_share = match (self.whole_life, self.chaos) {
+            (true, _) => 1.0,
+            (false, true) => CHAOS_SHARE,
+            (false, false) => 0.0,
+        };
         let is_simulated = cluster.payments.as_ref().is_some_and(|provider| provider.secret == Simulator::SECRET);
         LoadOptions {
             tenant: self.tenant.clone(),
@@ -150,10 +157,11 @@ impl Args {
             mint: self.mint,
             replays: self.replays,
             once: self.once,
-            payments: self.payments.unwrap_or(if is_simulated { usual_share } else { 0.0 }),
+            payments: self.payments.unwrap_or(if is_simulated || self.whole_life { usual_share } else { 0.0 }),
             references: self.references.unwrap_or(usual_share),
             changes: self.changes.unwrap_or(usual_share),
-            events: self.events || self.chaos,
+            whole_life: self.whole_life,
+            events: self.events || self.chaos || self.whole_life,
             // Small enough to retype, and to survive a JSON reader that has only floats.
             seed: self.seed.unwrap_or_else(|| rand::random::<u32>().into()),
         }

@@ -1,6 +1,6 @@
 //! The audit log.
 
-use homeward_placement::OrderId;
+use homeward_placement::AuditId;
 use homeward_testbed::cluster::{Member, REGIONS};
 use serde_json::Value;
 
@@ -29,7 +29,7 @@ async fn actions_are_recorded_for_good_and_move_with_their_slots() {
     assert_eq!((&second["entries"][0], &second["next_page_token"]), (&log["entries"][2], &"".into()));
 
     let adas = cluster.operate("audit --actor ada").await;
-    let slot = adas["entries"][0]["id"].as_str().unwrap().parse::<OrderId>().unwrap().slot();
+    let slot = adas["entries"][0]["id"].as_str().unwrap().parse::<AuditId>().unwrap().slot();
     for region in REGIONS {
         cluster.operate(&format!("rebalance pin {slot} {region} --yes")).await;
         assert_eq!(cluster.operate("audit --actor ada").await, adas);

@@ -104,10 +104,10 @@ async fn without_the_fence_orders_are_found_lost_or_doubled() {
 async fn without_the_version_check_a_final_state_is_found_changed() {
     let cluster = cluster().await;
     let edits = [
-        ("and version = seen_version and state in ('processing', 'unknown')", ""),
-        ("and version = seen_order_version", ""),
+        ("and c.version = p.version and c.state in ('processing', 'unknown')", ""),
+        ("and o.version = p.order_version", ""),
     ];
-    edit_function(&cluster, "save_command", &edits).await;
+    edit_function(&cluster, "save_commands", &edits).await;
     cluster.provider().faults().latency_ms = 100;
     let options = LoadOptions { payments: 1.0, concurrency: 64.try_into().unwrap(), ..retrying_load() };
     let suspend = |round: usize| vec![Upset::Fault(Fault::Suspend(format!("{}-node-0", REGIONS[round % 3])))];

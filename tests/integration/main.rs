@@ -44,6 +44,7 @@ mod replays;
 mod restarts;
 mod rotation;
 mod standbys;
+mod stored_orders;
 mod telemetry;
 mod tenants;
 mod upgrades;

@@ -176,6 +176,8 @@ async fn a_member_in_another_encoding_warns_and_refuses_only_what_it_cannot_stor
     };
     let router = cluster.orders(Router("ap"));
     create_with_retries(&router, order_request(&in_us(TENANT, "café"))).await.unwrap();
+    let foreign_customer = CreateOrderRequest { customer_id: "客".into(), ..order_request(&in_us(TENANT, "k")) };
+    create_with_retries(&router, foreign_customer).await.unwrap();
     let refused = refusal(create(&router, &in_us(TENANT, "注文")).await);
     assert!(refused.reason() == Reason::InvalidRequest && refused.message.contains("encoding"), "{refused}");
     wait_for_warning(&cluster, "region us: the database's encoding is LATIN1").await;

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use homeward_placement::OrderId;
+use homeward_placement::ReplayId;
 use homeward_proto::v1::OrderStatus;
 use homeward_testbed::{
     cluster::{Member, REGIONS},
@@ -104,7 +104,9 @@ async fn a_batch_sends_exactly_its_selection_through_a_kill_and_a_move() {
     let home = cluster.operate(&format!("locate --order {id}")).await["home_region"].take();
     cluster.operate(&format!("region drain {} --yes", text(&home))).await;
     assert_eq!(
-        cluster.count_in(text(&home), &format!("replays where slot = {}", id.parse::<OrderId>().unwrap().slot())).await,
+        cluster
+            .count_in(text(&home), &format!("replays where slot = {}", id.parse::<ReplayId>().unwrap().slot()))
+            .await,
         0
     );
     cluster.operate(&format!("replay set-rate {id} 500 --as cat --yes")).await;

@@ -93,7 +93,7 @@ async fn a_commit_that_no_standby_has_is_never_acknowledged_read_or_sent() {
 
     // Its wait is cancelled, so Postgres makes it visible and reports success.
     cluster.hold_orders_in("us").await;
-    let cancelled = "(select pg_cancel_backend(pid) from pg_stat_activity where wait_event = 'SyncRep' and query like '%create_orders%') waits";
+    let cancelled = "(select pg_cancel_backend(pid) from pg_stat_activity where wait_event = 'SyncRep' and query like '%save_plain_orders%') waits";
     let (answer, ()) = tokio::join!(create(&router, &keys[1]), async {
         cluster.wait_until_held("us").await;
         cluster.set_replication("us", Link::SwallowingResponses).unwrap();

@@ -3,11 +3,12 @@
 use std::time::{Duration, SystemTime};
 
 use homeward_client::Homes;
-use homeward_placement::{OrderId, Slot};
+use homeward_placement::{AuditId, LetterId, OrderId, Slot};
 use homeward_proto::{
     Reason, Refusal,
     admin::{AuditEntry, GetDeadLetterRequest, ListAuditRequest, ListAuditResponse},
     peer::{AppendAudit, ReadTimeline, ScanAudit},
+    validation::{Faults, MAX_REMARK_BYTES},
 };
 use homeward_runtime::{
     Credentials, Identity,
@@ -17,10 +18,7 @@ use tokio::time::Instant;
 use tonic::Request;
 
 use super::paging::{gaps_in_words, newest_page};
-use crate::{
-    access::{Action, Bearer},
-    validation::{Faults, MAX_REMARK_BYTES},
-};
+use crate::access::{Action, Bearer};
 
 const DEFAULT_PAGE_SIZE: u32 = 50;
 const MAX_PAGE_SIZE: u32 = 200;
@@ -82,7 +80,7 @@ impl Audited {
     }
 
     pub(super) async fn about_letter(self, id: &str, deadline: Instant) -> Self {
-        let Ok(parsed) = id.parse::<OrderId>() else { return self };
+        let Ok(parsed) = id.parse::<LetterId>() else { return self };
         let get = GetDeadLetterRequest { id: id.to_owned(), with_payload: false };
         let letter = self.homes.call(parsed.slot(), get, deadline).await.ok().and_then(|found| found.dead_letter);
         self.about(&letter.unwrap_or_default().tenant_id)
@@ -132,7 +130,7 @@ impl Audited {
     async fn store_anywhere(&mut self) -> Result<(), Refusal> {
         let mut why = self.homes.no_cluster();
         for slot in reachable_slots(&self.homes) {
-            let id = OrderId::generate(slot, SystemTime::now());
+            let id = AuditId::generate(slot, SystemTime::now());
             (self.entry.id, self.entry.time) = (id.to_string(), Some(id.create_time().into()));
             match self.store_in(slot).await {
                 Ok(()) => {

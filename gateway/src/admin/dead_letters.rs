@@ -1,8 +1,9 @@
 //! Dead letters across all regions. With one down, each call does what it can and names the gap.
 
-use std::{collections::BTreeMap, fmt::Display, time::SystemTime};
+use std::{collections::BTreeMap, time::SystemTime};
 
 use homeward_client::{Homes, Parts};
+use homeward_placement::{LetterId, ReplayId};
 use homeward_proto::{
     Refusal,
     admin::{
@@ -10,11 +11,11 @@ use homeward_proto::{
         LetterGroup, LetterState, ListDeadLettersRequest, ListDeadLettersResponse,
     },
     peer::{DiscardLetters, ScanLetters, ScannedLetters},
+    validation::Faults,
 };
 use tokio::time::Instant;
 
 use super::paging::{gaps_in_words, newest_page};
-use crate::validation::Faults;
 
 const DEFAULT_PAGE_SIZE: u32 = 50;
 const MAX_PAGE_SIZE: u32 = 500;
@@ -42,9 +43,11 @@ fn check_filter(faults: &mut Faults, filter: &LetterFilter) {
         faults.remark(&format!("filter.{field}"), text);
     }
     faults.unless(ids.len() <= MAX_IDS, "filter.ids", format_args!("must have at most {MAX_IDS} entries"));
-    ids.iter().for_each(|id| _ = faults.id("filter.ids", id));
+    ids.iter().for_each(|id| {
+        let _: Option<LetterId> = faults.id("filter.ids", id);
+    });
     if !replay_id.is_empty() {
-        faults.id("filter.replay_id", replay_id);
+        let _: Option<ReplayId> = faults.id("filter.replay_id", replay_id);
     }
     for (field, time) in [("filter.since", since), ("filter.until", until)] {
         faults.unless(time.is_none_or(is_in_range), field, "must be from 1970 to 9999");
@@ -113,7 +116,7 @@ pub(super) async fn discard(
         "ids",
         format_args!("must have 1 to {MAX_DISCARDS} entries"),
     );
-    let ids: Vec<_> = ids.iter().filter_map(|id| faults.id("ids", id)).collect();
+    let ids: Vec<LetterId> = ids.iter().filter_map(|id| faults.id("ids", id)).collect();
     faults.finish()?;
     let part = |slots: Vec<u32>| {
         let ids = ids.iter().filter(|id| slots.contains(&id.slot().into())).map(ToString::to_string).collect();
@@ -121,10 +124,4 @@ pub(super) async fn discard(
     };
     let Parts { answers, gaps } = homes.fan_out(part, |part| &part.missing, deadline).await?;
     Ok(DiscardDeadLettersResponse { discarded: answers.iter().map(|part| part.count).sum(), gaps: gaps_in_words(gaps) })
-}
-
-/// For the audit log. Each dead letter also keeps who closed it, and why.
-pub fn letters_in_words(ids: &[impl Display]) -> String {
-    let named: Vec<_> = ids.iter().map(ToString::to_string).collect();
-    format!("{} in all: {}", ids.len(), named.join(" "))
 }

@@ -12,12 +12,12 @@ use homeward_proto::{
     admin::{InitClusterRequest, InitClusterResponse, PlannedRegion, RegionSpec},
     levels,
     peer::{Activate, Region, StorePlan, Topology},
+    validation::Faults,
 };
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
-use super::region_spec::{Candidate, MAX_REGIONS, placement_of};
-use crate::validation::Faults;
+use super::region_spec::{Candidate, MAX_REGIONS, check_spec, placement_of};
 
 /// How long to wait for this server's own links, so that an order sent right after `init` is served.
 const SETTLE_WITHIN: Duration = Duration::from_secs(3);
@@ -72,7 +72,7 @@ fn checked_specs(homes: &Homes, mut specs: Vec<RegionSpec>) -> Result<Vec<Region
         format_args!("must have 1 to {MAX_REGIONS} entries"),
     );
     for (index, spec) in specs.iter().enumerate() {
-        faults.region_spec(&format!("regions[{index}]"), spec);
+        check_spec(&mut faults, &format!("regions[{index}]"), spec);
     }
     specs.sort_by(|a, b| a.name.cmp(&b.name));
     faults.unless(specs.windows(2).all(|pair| pair[0].name != pair[1].name), "regions", "must not repeat a name");

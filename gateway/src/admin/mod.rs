@@ -23,11 +23,12 @@ use std::{num::NonZeroU32, sync::Arc};
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use homeward_client::Homes;
-use homeward_placement::Slot;
+use homeward_placement::{Id, IdKind, LetterId, ReplayId};
 use homeward_proto::{
     Reason, Refusal,
     admin::{admin_service_server::AdminService, *},
-    levels,
+    letters_in_words, levels,
+    validation::Faults,
 };
 use homeward_runtime::{
     Identity, Stage,
@@ -39,12 +40,11 @@ use tokio::{
 };
 use tonic::{Request, Response, Result};
 
+pub use self::subscriptions::check_queue_url;
 use self::{audit::Audited, payments::Comparer};
-pub use self::{dead_letters::letters_in_words, subscriptions::check_queue_url};
 use crate::{
     access::{Action, Bearer},
     stack::deadline_of,
-    validation::Faults,
 };
 
 /// Changes that are running, or being recorded, at once.
@@ -126,10 +126,10 @@ fn tenant_in(filter: Option<&LetterFilter>) -> &str {
     filter.map_or("", |filter| &filter.tenant_id)
 }
 
-fn slot_of(id: &str) -> Result<Slot, Refusal> {
+fn checked_id<K: IdKind>(id: &str) -> Result<Id<K>, Refusal> {
     let mut faults = Faults::default();
     let id = faults.id("id", id);
-    Ok(faults.finish_with(id)?.slot())
+    faults.finish_with(id)
 }
 
 #[tonic::async_trait]
@@ -315,7 +315,8 @@ impl AdminService for Admin {
         if request.get_ref().with_payload {
             Bearer::of(&request)?.may(Action::OperateOnEveryTenant)?;
         }
-        Ok(Response::new(self.homes.call(slot_of(&request.get_ref().id)?, request.into_inner(), deadline).await?))
+        let id: LetterId = checked_id(&request.get_ref().id)?;
+        Ok(Response::new(self.homes.call(id.slot(), request.into_inner(), deadline).await?))
     }
 
     async fn repair_dead_letter(
@@ -325,8 +326,12 @@ impl AdminService for Admin {
         let RepairDeadLetterRequest { id, reason, .. } = request.get_ref();
         let audited =
             self.admit_change(&request, Action::OperateOnEveryTenant, ("dlq.repair", id.clone()), reason).await?;
-        let (homes, deadline, actor, slot) =
-            (self.homes.clone(), deadline_of(&request), audited.actor().to_owned(), slot_of(id)?);
+        let (homes, deadline, actor, slot) = (
+            self.homes.clone(),
+            deadline_of(&request),
+            audited.actor().to_owned(),
+            checked_id(id).map(LetterId::slot)?,
+        );
         let audited = audited.about_letter(id, deadline).await;
         self.to_the_end(audited.run(async move { homes.call_as(&actor, slot, request.into_inner(), deadline).await }))
             .await
@@ -379,7 +384,8 @@ impl AdminService for Admin {
 
     async fn get_replay(&self, request: Request<GetReplayRequest>) -> Result<Response<GetReplayResponse>> {
         let deadline = admit_reader_of(&request, "")?;
-        Ok(Response::new(self.homes.call(slot_of(&request.get_ref().id)?, request.into_inner(), deadline).await?))
+        let id: ReplayId = checked_id(&request.get_ref().id)?;
+        Ok(Response::new(self.homes.call(id.slot(), request.into_inner(), deadline).await?))
     }
 
     async fn list_replays(&self, request: Request<ListReplaysRequest>) -> Result<Response<ListReplaysResponse>> {

@@ -8,35 +8,32 @@ use homeward_proto::{
     admin::RegionSpec,
     levels,
     peer::{Describe, Description, Region},
+    validation::Faults,
 };
 use tokio::time::Instant;
-
-use crate::validation::Faults;
 
 pub(super) const MAX_REGIONS: usize = 32;
 const MAX_NODES: usize = 32;
 const MAX_WEIGHT: f64 = 1000.0;
 
-impl Faults {
-    pub(super) fn region_spec(&mut self, field: &str, spec: &RegionSpec) {
-        if let Err(fault) = check_region_name(&spec.name) {
-            self.add(format_args!("{field}.name"), fault);
-        }
-        let addresses = format_args!("{field}.addresses");
-        self.unless(
-            (1..=MAX_NODES).contains(&spec.addresses.len()),
-            addresses,
-            format_args!("must have 1 to {MAX_NODES} entries"),
-        );
-        if let Err(fault) = spec.addresses.iter().try_for_each(|address| check_address(address)) {
-            self.add(addresses, fault);
-        }
-        self.weight(&format!("{field}.weight"), spec.weight.unwrap_or(1.0));
+pub(super) fn check_spec(faults: &mut Faults, field: &str, spec: &RegionSpec) {
+    if let Err(fault) = check_region_name(&spec.name) {
+        faults.add(format_args!("{field}.name"), fault);
     }
+    let addresses = format_args!("{field}.addresses");
+    faults.unless(
+        (1..=MAX_NODES).contains(&spec.addresses.len()),
+        addresses,
+        format_args!("must have 1 to {MAX_NODES} entries"),
+    );
+    if let Err(fault) = spec.addresses.iter().try_for_each(|address| check_address(address)) {
+        faults.add(addresses, fault);
+    }
+    check_weight(faults, &format!("{field}.weight"), spec.weight.unwrap_or(1.0));
+}
 
-    pub(super) fn weight(&mut self, field: &str, weight: f64) {
-        self.unless((0.0..=MAX_WEIGHT).contains(&weight), field, format_args!("must be 0 to {MAX_WEIGHT}"));
-    }
+pub(super) fn check_weight(faults: &mut Faults, field: &str, weight: f64) {
+    faults.unless((0.0..=MAX_WEIGHT).contains(&weight), field, format_args!("must be 0 to {MAX_WEIGHT}"));
 }
 
 pub(super) fn placement_of(regions: &[Region]) -> Result<Vec<u8>, Refusal> {

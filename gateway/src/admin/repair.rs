@@ -7,11 +7,11 @@ use homeward_proto::{
     Refusal,
     admin::{Move, RepairSlotsRequest, RepairSlotsResponse},
     peer::YieldSlots,
+    validation::Faults,
 };
 use tokio::time::Instant;
 
 use super::{survey::Survey, verify::always_without_one_home};
-use crate::validation::Faults;
 
 const SLOTS_PER_CALL: usize = 256;
 /// Merged together, and closed to writes in the yielding region meanwhile.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use homeward_client::{Homes, Parts};
-use homeward_placement::OrderId;
+use homeward_placement::ReplayId;
 use homeward_proto::{
     Refusal,
     admin::{
@@ -14,6 +14,7 @@ use homeward_proto::{
         ReplayAction, ReplayPlan, ReplayState, ReplayStep,
     },
     peer::{ScanLetters, ScanReplays, ScannedLetters, StoreReplay},
+    validation::Faults,
 };
 use tokio::time::Instant;
 
@@ -22,7 +23,6 @@ use super::{
     dead_letters::{is_in_range, scan},
     paging::{gaps_in_words, newest_page},
 };
-use crate::validation::Faults;
 
 const MAX_SELECTED: u32 = 100_000;
 const MAX_RATE: u32 = 10_000;
@@ -30,14 +30,14 @@ const DEFAULT_LIFE: Duration = Duration::from_secs(24 * 3600);
 const REPLAYS_PER_PAGE: u32 = 50;
 
 /// Made before the batch, so that the audit log can name it.
-pub(super) fn new_id(homes: &Homes) -> Result<OrderId, Refusal> {
+pub(super) fn new_id(homes: &Homes) -> Result<ReplayId, Refusal> {
     let slot = reachable_slots(homes).first().copied().ok_or_else(|| homes.no_cluster())?;
-    Ok(OrderId::generate(slot, SystemTime::now()))
+    Ok(ReplayId::generate(slot, SystemTime::now()))
 }
 
 pub(super) async fn create(
     homes: &Homes,
-    id: OrderId,
+    id: ReplayId,
     author: &str,
     request: CreateReplayRequest,
     deadline: Instant,
@@ -166,7 +166,7 @@ fn consumer_of(homes: &Homes, parts: &[ScannedLetters]) -> Result<(String, Strin
     }
 }
 
-pub(super) fn check_change(request: &ChangeReplayRequest) -> Result<OrderId, Refusal> {
+pub(super) fn check_change(request: &ChangeReplayRequest) -> Result<ReplayId, Refusal> {
     let mut faults = Faults::default();
     faults.unless(request.action() != ReplayAction::Unspecified, "action", "is required");
     faults.unless(request.rate <= MAX_RATE, "rate", format_args!("must be at most {MAX_RATE}"));

@@ -9,12 +9,12 @@ use homeward_proto::{
     admin::{GetStatusResponse, LocateRequest, LocateResponse, NodeStatus, RegionStatus},
     levels,
     peer::ConfirmHome,
+    validation::Faults,
 };
 use homeward_runtime::clock_warning;
 use tokio::time::Instant;
 
 use super::upgrade;
-use crate::validation::Faults;
 
 pub(super) fn status(homes: &Homes, subject: Option<&str>) -> GetStatusResponse {
     let topology = homes.topology().unwrap_or_default();

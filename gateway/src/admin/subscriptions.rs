@@ -11,13 +11,13 @@ use homeward_proto::{
         SubscriptionStatus, SubscriptionUpdate, Transport, change_subscription_request::Change,
     },
     peer::{ReadOutbox, Topology},
+    validation::Faults,
 };
 use homeward_runtime::is_loopback;
 use tokio::time::Instant;
 use url::Url;
 
 use super::topology::{commit, read_newest_topology};
-use crate::validation::Faults;
 
 const MAX_SUBSCRIPTIONS: usize = 32;
 const MAX_URL_BYTES: usize = 1000;

@@ -5,11 +5,10 @@ use homeward_proto::{
     Refusal,
     peer::{ScanOrders, ScannedOrders},
     v1::{ListOrdersRequest, ListOrdersResponse, OrderStatus},
+    validation::Faults,
 };
 use prost::Message;
 use tokio::time::Instant;
-
-use crate::validation::Faults;
 
 const DEFAULT_PAGE_SIZE: u32 = 50;
 const MAX_PAGE_SIZE: u32 = 1000;

@@ -8,11 +8,10 @@ use homeward_proto::{
     Reason, Refusal,
     peer::ConfirmHome,
     v1::{MintKeysRequest, MintKeysResponse},
+    validation::Faults,
 };
 use tokio::time::Instant;
 use uuid::Uuid;
-
-use crate::validation::Faults;
 
 const MAX_KEYS: i32 = 1000;
 /// With this many slots a key takes 64 draws on average, which bounds the work of a call.

@@ -14,6 +14,7 @@ use homeward_proto::{
         LookupKeyRequest, LookupKeyResponse, MintKeysRequest, MintKeysResponse, UpdateOrderStatusRequest,
         UpdateOrderStatusResponse, order_service_server::OrderService,
     },
+    validation::Faults,
 };
 use homeward_runtime::telemetry::counter;
 use opentelemetry::metrics::Counter;
@@ -27,7 +28,6 @@ use crate::{
     },
     rate_limit::RateLimits,
     stack::{Replayed, deadline_of},
-    validation::Faults,
 };
 
 pub(crate) struct Orders {

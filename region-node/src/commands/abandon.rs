@@ -3,13 +3,13 @@
 use homeward_proto::v1::{AbandonKeyRequest, AbandonKeyResponse, KeyState};
 
 use super::{
-    Asker, Commands,
-    driver::{Driver, Halt},
+    Commands,
+    driver::{Driver, Lost},
 };
 use crate::{
-    declined::Declined,
+    call::{CallContext, CallError},
     domain::{Key, KeyRecord, Operation},
-    fenced::SlotWait,
+    ownership::slot_wait::SlotWait,
     store,
 };
 
@@ -17,15 +17,15 @@ impl Commands {
     pub(crate) async fn abandon(
         &self,
         request: AbandonKeyRequest,
-        asker: Asker<'_>,
-    ) -> Result<AbandonKeyResponse, Declined> {
+        context: CallContext<'_>,
+    ) -> Result<AbandonKeyResponse, CallError> {
         let key = Key { tenant: request.tenant_id, operation: Operation::Create, text: request.idempotency_key };
-        let wait = SlotWait::new(&self.database, key.slot(), asker.deadline);
+        let wait = SlotWait::new(&self.database, key.slot(), context.deadline);
         loop {
             store::keys::seal(&mut self.database.command_connection().await?, &key).await?;
-            let record = store::keys::look_up(&mut self.database.command_connection().await?, &key).await??;
+            let record = store::keys::look_up(&mut self.database.command_connection().await?, &key).await??.record;
             if let Some(record) = record
-                && let Some(state) = self.stop_if_harmless(&record, asker.actor).await?
+                && let Some(state) = self.stop_if_harmless(&record, context.actor).await?
             {
                 return Ok(AbandonKeyResponse {
                     state: state.into(),
@@ -37,7 +37,7 @@ impl Commands {
     }
 
     /// The key's state afterwards, or `None` if its command moved on meanwhile.
-    async fn stop_if_harmless(&self, record: &KeyRecord, actor: &str) -> Result<Option<KeyState>, Declined> {
+    async fn stop_if_harmless(&self, record: &KeyRecord, actor: &str) -> Result<Option<KeyState>, CallError> {
         let (KeyState::Processing, Some(order)) = (record.state, record.order_id) else {
             return Ok(Some(record.shown_state()));
         };
@@ -46,15 +46,11 @@ impl Commands {
             return Ok(None);
         };
         let mut driver = Driver::new(self, open, actor);
-        if driver.command.may_have_moved_money() {
-            return Ok(Some(driver.command.state));
-        }
-        // No lease is needed: the running driver must save before it confirms, and that save will be stale.
-        driver.command.fail_order(KeyRecord::abandoned());
-        match driver.save("abandoned; no confirm was sent").await {
+        let Some(decision) = driver.command_mut().abandon() else { return Ok(Some(driver.command.state)) };
+        match driver.run(decision).await {
             Ok(()) => Ok(Some(KeyState::Abandoned)),
-            Err(Halt::Unsaved(why)) => Err(why),
-            Err(_) => Ok(None),
+            Err(Lost::Unsaved(why)) => Err(why),
+            Err(Lost::TakenOver) => Ok(None),
         }
     }
 }

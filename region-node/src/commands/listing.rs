@@ -10,18 +10,22 @@ use homeward_proto::{
 };
 
 use super::Commands;
-use crate::{declined::Declined, domain::Command, ids::parse_optional_id, provider::ProviderError, store};
+use crate::{
+    call::{CallError, parse_optional_id},
+    domain::{Command, payment::ProviderError},
+    store,
+};
 
 const READS_AT_ONCE: usize = 4;
 
 impl Commands {
-    pub(crate) async fn scan(&self, scan: ScanCommands) -> Result<ScannedCommands, Declined> {
+    pub(crate) async fn scan(&self, scan: ScanCommands) -> Result<ScannedCommands, CallError> {
         let before = parse_optional_id(&scan.before_order_id)?;
         let (found, missing) = store::commands::scan(&mut self.database.connection().await?, &scan, before).await?;
         Ok(ScannedCommands { commands: found.into_iter().map(|(command, age)| view(command, age)).collect(), missing })
     }
 
-    pub(crate) async fn read_intents(&self, read: ReadIntents) -> Result<Intents, Declined> {
+    pub(crate) async fn read_intents(&self, read: ReadIntents) -> Result<Intents, CallError> {
         let unconfigured = || Refusal::conflict("no payment provider is configured");
         let provider = self.provider.as_ref().ok_or_else(unconfigured)?;
         let unavailable = |error: ProviderError| Refusal::new(Reason::HomeUnavailable, error.to_string());

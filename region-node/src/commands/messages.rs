@@ -1,6 +1,6 @@
 //! A queue's command at its home. It runs as a caller's would; the inbox only says which kind of repeat it is.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use homeward_proto::{
     Reason, Refusal,
@@ -9,27 +9,28 @@ use homeward_proto::{
 };
 use tokio::time::Instant;
 
-use super::{Asker, Commands, wish::Wish};
+use super::{Commands, driver::Driver};
 use crate::{
-    declined::Declined,
-    domain::Key,
-    fenced::SlotWait,
-    store::{
-        self,
-        commands::{Saved, Then},
+    call::{CallContext, CallError},
+    domain::{
+        CommandRequest, Commit, Key,
+        lifecycle::{Received, receive},
     },
+    ownership::slot_wait::SlotWait,
+    store::{self, save::Outcome},
 };
 
 impl Commands {
     /// Fails only if the command has no final outcome yet.
-    pub(crate) async fn run_message(&self, run: RunMessage, asker: Asker<'_>) -> Result<MessageRun, Declined> {
+    pub(crate) async fn run_message(&self, run: RunMessage, context: CallContext<'_>) -> Result<MessageRun, CallError> {
         let (is_rehearsal, name) = (run.mode() == RunMode::Rehearsal, run.name.unwrap_or_default());
-        let wish =
-            Wish::new(run.command.ok_or_else(|| Refusal::invalid("command", "is required"))?, Some(name.clone()))?;
-        let answer = if is_rehearsal { self.rehearse(&wish).await } else { self.execute(&wish, asker).await };
+        let command = run.command.ok_or_else(|| Refusal::invalid("command", "is required"))?;
+        let mut request = CommandRequest::new(command, SystemTime::now())?;
+        request.message = Some(name.clone());
+        let answer = if is_rehearsal { self.rehearse(&request).await } else { self.execute(&request, context).await };
         let (is_repeat, rejection) = match answer {
             Ok((_, replayed)) => (replayed, None),
-            Err(Declined::Refused(refusal))
+            Err(CallError::Refused(refusal))
                 if refusal.reason().retry_after().is_none() && refusal.reason() != Reason::Internal =>
             {
                 (refusal.is_replayed(), Some(refusal))
@@ -38,13 +39,13 @@ impl Commands {
         };
         let repeat = match is_repeat {
             false => Repeat::Unspecified,
-            true if is_rehearsal || self.is_new_message(&wish.key, &name, asker.deadline).await? => Repeat::OfKey,
+            true if is_rehearsal || self.is_new_message(&request.key, &name, context.deadline).await? => Repeat::OfKey,
             true => Repeat::OfMessage,
         };
         Ok(MessageRun { repeat: repeat.into(), rejection })
     }
 
-    async fn is_new_message(&self, key: &Key, name: &MessageName, deadline: Instant) -> Result<bool, Declined> {
+    async fn is_new_message(&self, key: &Key, name: &MessageName, deadline: Instant) -> Result<bool, CallError> {
         let wait = SlotWait::new(&self.database, key.slot(), deadline);
         loop {
             let added =
@@ -57,22 +58,23 @@ impl Commands {
     }
 
     /// Makes the command's first commit, and rolls it back.
-    async fn rehearse(&self, wish: &Wish) -> Result<(Order, bool), Declined> {
-        let record = store::keys::look_up(&mut self.database.letter_connection().await?, &wish.key).await??;
-        if let Some(record) = record {
-            return Ok((record.replay(&wish.fingerprint)?, true));
-        }
-        let busy = || Refusal::new(Reason::Processing, "another command or a move has the order");
-        let (command, _) = self.plan(wish).await?.ok_or_else(busy)?;
+    async fn rehearse(&self, request: &CommandRequest) -> Result<(Order, bool), CallError> {
         let mut connection = self.database.letter_connection().await?;
+        let busy = || Refusal::new(Reason::Processing, "another command or a move has the order");
+        let stored = store::keys::look_up(&mut connection, &request.key).await??;
+        let driver = match receive(request, stored, self.provider.is_some())? {
+            Received::New(command, _) => Driver::new(self, (command, Duration::ZERO), ""),
+            Received::Replay(answer) => return Ok((answer?, true)),
+            Received::Open(_, for_now) => return Err(for_now.into()),
+            Received::Busy => return Err(busy().into()),
+        };
         connection.begin().await?;
-        let saved =
-            store::commands::save(&mut connection, &command, None, Then::RestsFor(Duration::ZERO), self.retention)
-                .await?;
+        let outcomes = store::save::save(&mut connection, &[&driver.writes_of(&Commit::default())]).await?;
         connection.roll_back().await?;
-        match (saved, command.refusal) {
-            (Saved::Yes, None) => Ok((command.order, false)),
-            (Saved::Yes, Some(refusal)) => Err(refusal.into()),
+        let command = driver.into_command();
+        match (outcomes[0], command.refusal) {
+            (Outcome::Saved, None) => Ok((command.order, false)),
+            (Outcome::Saved, Some(refusal)) => Err(refusal.into()),
             _ => Err(busy().into()),
         }
     }

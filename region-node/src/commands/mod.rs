@@ -1,29 +1,44 @@
-//! Commands that change an order, or that have steps outside the database.
+//! The command engine: it carries out what `domain::lifecycle` decides.
 //!
-//! Such a command first commits `processing`, a lease and its frozen request. A `Driver` then takes its steps, in a
-//! task of its own, and saves after each. Whatever dies, the record says how far it came, and `Recovery` goes on.
+//! ```text
+//! request | provider's answer | timer | operator  ->  decide  ->  commit, in a batch with others  ->  effect
+//! ```
+//!
+//! A command with no outside step ends in its first commit. Any other first commits `processing`, a lease and its frozen
+//! request. A `Driver` then takes its steps, in a task of its own. Whatever dies, the record says how far it came, and
+//! `Recovery` goes on from there.
 
 mod abandon;
 mod driver;
+mod effects;
 mod listing;
 mod messages;
-mod pay;
+mod queries;
 mod reconcile;
 mod recovery;
-mod reference;
-mod refund;
+mod references;
 mod requests;
-mod wish;
+mod stripe;
+mod sweeper;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicUsize},
+    time::Duration,
+};
 
 use homeward_client::Homes;
 use homeward_proto::{Reason, Refusal, v1::PaymentState};
 use homeward_runtime::Stage;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-pub(crate) use self::requests::Asker;
-use crate::{domain::Command, membership::Membership, provider::Provider, settings::PaymentSettings, store::Database};
+pub(crate) use self::queries::Queries;
+use self::{recovery::Recovery, stripe::Stripe, sweeper::Sweeper};
+use crate::{
+    domain::Command,
+    ownership::membership::Membership,
+    settings::CommandSettings,
+    store::{Batcher, Database, commands::Renewal, keys::Lookup, references::Claim, save::Save},
+};
 
 /// Commands that one node drives at once. Each is a task and an order in memory, and holds no connection while it waits.
 const MAX_DRIVERS: usize = 4096;
@@ -35,7 +50,14 @@ pub(crate) struct Commands(Arc<Shared>);
 pub(crate) struct Shared {
     database: Database,
     homes: Homes,
-    provider: Option<Provider>,
+    membership: Arc<Membership>,
+    provider: Option<Stripe>,
+    writer: Batcher<Save>,
+    lookups: Batcher<Lookup>,
+    claims: Batcher<Claim>,
+    renewals: Batcher<Renewal>,
+    /// How many creates in a row have been retries, as most are after an outage.
+    replays_in_a_row: AtomicUsize,
     stage: Stage,
     drivers: Arc<Semaphore>,
     lease: Duration,
@@ -44,19 +66,34 @@ pub(crate) struct Shared {
 }
 
 impl Commands {
+    /// The drivers' stage must stop before the background one, which does their writing.
     pub(crate) fn start(
-        settings: &PaymentSettings,
-        retention: Duration,
+        settings: CommandSettings<'_>,
         database: Database,
         homes: Homes,
         membership: Arc<Membership>,
-        stage: Stage,
+        drivers: Stage,
+        background: &Stage,
     ) -> anyhow::Result<Self> {
-        let (provider, drivers) = (Provider::new(settings)?, Arc::new(Semaphore::new(MAX_DRIVERS)));
-        let PaymentSettings { lease, confirm_within, .. } = *settings;
-        let commands =
-            Self(Arc::new(Shared { database, homes, provider, stage, drivers, lease, confirm_within, retention }));
-        commands.stage.drive(membership.unless_a_copy(recovery::Recovery::new(commands.clone(), membership.clone())));
+        let CommandSettings { payments, key_retention, write_lanes } = settings;
+        background.drive(Sweeper::new(database.clone(), membership.clone(), key_retention));
+        let commands = Self(Arc::new(Shared {
+            provider: Stripe::new(payments)?,
+            writer: Batcher::start(&database, write_lanes.into(), background),
+            lookups: Batcher::start(&database, 2, background),
+            claims: Batcher::start(&database, 1, background),
+            renewals: Batcher::start(&database, 1, background),
+            replays_in_a_row: 0.into(),
+            stage: drivers,
+            drivers: Arc::new(Semaphore::new(MAX_DRIVERS)),
+            lease: payments.lease,
+            confirm_within: payments.confirm_within,
+            retention: key_retention,
+            database,
+            homes,
+            membership,
+        }));
+        commands.stage.drive(commands.membership.unless_a_copy(Recovery::new(commands.clone())));
         Ok(commands)
     }
 

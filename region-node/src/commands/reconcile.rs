@@ -1,27 +1,22 @@
-//! What operators may do with open commands. Their word goes through the same saves as the provider's.
+//! What operators may do with open commands. Their word goes through the same commits as the provider's.
 
 use std::time::Duration;
 
 use homeward_placement::OrderId;
 use homeward_proto::{
     Reason, Refusal,
-    admin::{ReconcileRequest, ReconcileResponse, Seen, Sighting},
+    admin::{ReconcileRequest, ReconcileResponse, Sighting},
 };
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
-    Asker, Commands,
-    driver::{Driver, Halt},
+    Commands,
+    driver::{Driver, Lost},
     listing::view,
-    refund::refunds_in_words,
 };
 use crate::{
-    declined::Declined,
-    domain::{
-        Operation,
-        payment::{NextForRefund, RefundAttempts},
-    },
-    ids::parse_id,
+    call::{CallContext, CallError, parse_id},
+    domain::sighting,
     store::{self, commands::Aged},
 };
 
@@ -31,36 +26,23 @@ impl Commands {
     pub(crate) async fn reconcile(
         &self,
         request: ReconcileRequest,
-        asker: Asker<'_>,
-    ) -> Result<ReconcileResponse, Declined> {
+        context: CallContext<'_>,
+    ) -> Result<ReconcileResponse, CallError> {
         let room = self.room_for_driver()?;
         let mut driver =
-            Driver::new(self, self.take_open(parse_id(&request.order_id)?, asker.deadline).await?, asker.actor);
-        let taken_over = || Refusal::new(Reason::Processing, "the command is being settled; look again");
+            Driver::new(self, self.take_open(parse_id(&request.order_id)?, context.deadline).await?, context.actor);
         match request.sighting {
             None => {
-                driver = timeout_at(asker.deadline, driver.spawn(room))
-                    .await
-                    .ok()
-                    .and_then(Result::ok)
-                    .ok_or_else(taken_over)?
+                let finished = timeout_at(context.deadline, driver.resume(room)).await;
+                driver = finished.ok().and_then(Result::ok).ok_or(Lost::TakenOver)?;
             }
-            Some(sighting) => match driver.believe(&sighting).await {
-                Ok(()) => {}
-                Err(Halt::Waiting(why)) => {
-                    // If this fails, the lease runs out instead.
-                    let _ = driver.rest(Halt::Waiting(driver.command.progress.evidence.clone())).await;
-                    return Err(Refusal::conflict(format!("nothing was changed: {why}")).into());
-                }
-                Err(Halt::Unsaved(why)) => return Err(why),
-                Err(_) => return Err(taken_over().into()),
-            },
+            Some(sighting) => driver.believe(&sighting).await?,
         }
         let age = driver.age();
-        Ok(ReconcileResponse { command: Some(view(driver.command, age)) })
+        Ok(ReconcileResponse { command: Some(view(driver.into_command(), age)) })
     }
 
-    async fn take_open(&self, order: OrderId, deadline: Instant) -> Result<Aged, Declined> {
+    async fn take_open(&self, order: OrderId, deadline: Instant) -> Result<Aged, CallError> {
         while Instant::now() < deadline {
             let mut connection = self.database.command_connection().await?;
             if let Some(taken) = store::commands::take(&mut connection, order, Duration::ZERO, self.lease).await? {
@@ -76,56 +58,32 @@ impl Commands {
 }
 
 impl Driver {
-    /// Takes an operator's word where the provider gives none. `Halt::Waiting` says why it is not taken.
-    async fn believe(
-        &mut self,
-        Sighting { intent_id, seen, evidence, without_provider }: &Sighting,
-    ) -> Result<(), Halt> {
-        if *intent_id != self.command.order.provider_reference {
-            return Err(Halt::Waiting("that is not this order's intent".to_owned()));
-        }
-        let (seen, is_payment) =
-            (Seen::try_from(*seen).unwrap_or_default(), self.command.key.operation == Operation::Create);
-        let status = seen.name().to_lowercase();
-        let contradiction = match (seen, is_payment) {
-            (Seen::Succeeded, true) if !self.command.may_have_moved_money() => {
-                Ok(Some("no confirm was ever sent".to_owned()))
+    async fn believe(&mut self, word: &Sighting) -> Result<(), CallError> {
+        let verdict = match sighting::check(&self.command, word) {
+            Ok(question) => {
+                let answer = self.perform_under_lease(question).await?;
+                sighting::believe(self.command_mut(), word, answer)
             }
-            (Seen::Succeeded | Seen::Canceled, true) => self.get_intent().await.map(|intent| {
-                (intent.status != status).then(|| format!("the provider says that it is {}", intent.status))
-            }),
-            (Seen::Refunded | Seen::Unrefundable, false) => self.list_refunds().await.map(|refunds| {
-                let claimed =
-                    if seen == Seen::Refunded { NextForRefund::RecordRefund } else { NextForRefund::RecordFailure };
-                // The operator answers for the attempts that are in doubt.
-                let settled = RefundAttempts { was_refused: true, ..RefundAttempts::default() };
-                (self.next_for(&refunds, settled) != claimed)
-                    .then(|| format!("the provider says that {}", refunds_in_words(&refunds)))
-            }),
-            (_, true) => Ok(Some("the open command is a payment, so its intent is succeeded or canceled".to_owned())),
-            (_, false) => {
-                Ok(Some("the open command is a refund, so its intent is refunded or unrefundable".to_owned()))
-            }
+            Err(objection) => Err(objection),
         };
-        match contradiction {
-            Ok(Some(why)) => return Err(Halt::Waiting(why)),
-            Err(Halt::InDoubt(why)) if matches!(seen, Seen::Canceled | Seen::Unrefundable) && !without_provider => {
-                return Err(Halt::Waiting(format!(
-                    "it cannot be checked ({why}); try again, or pass --without-provider"
-                )));
+        match verdict {
+            Ok(decision) => Ok(self.run(decision).await?),
+            Err(objection) => {
+                let evidence = self.command.progress.evidence.clone();
+                let rest = self.command_mut().rest(evidence);
+                // If this fails, the lease runs out instead.
+                let _ = self.run(rest).await;
+                Err(Refusal::conflict(format!("nothing was changed: {objection}")).into())
             }
-            Ok(None) | Err(Halt::InDoubt(_)) => {}
-            Err(lost) => return Err(lost),
         }
-        let note = format!("an operator saw that intent {intent_id} is {status}: {evidence}");
-        match seen {
-            Seen::Succeeded => self.record_charge(note).await,
-            Seen::Canceled => self.record_no_charge(None, note).await,
-            Seen::Refunded => self.record_refund(note).await,
-            Seen::Unrefundable | Seen::Unspecified => {
-                self.command.give_up_refund("as an operator saw");
-                self.save(note).await
-            }
+    }
+}
+
+impl From<Lost> for CallError {
+    fn from(lost: Lost) -> Self {
+        match lost {
+            Lost::TakenOver => Refusal::new(Reason::Processing, "the command is being settled; look again").into(),
+            Lost::Unsaved(why) => why,
         }
     }
 }

@@ -1,12 +1,12 @@
 //! Goes on with commands whose node has died, or whose rest is over. A driver asks the provider before it acts.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use homeward_runtime::{Pass, Worker, until_next_tick};
 use tokio::time::Instant;
 
 use super::{Commands, MAX_DRIVERS, driver::Driver};
-use crate::{membership::Membership, metrics::METRICS, store};
+use crate::{metrics::METRICS, store};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const COUNT_EVERY: Duration = Duration::from_secs(5);
@@ -18,13 +18,12 @@ const STUCK_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) struct Recovery {
     commands: Commands,
-    membership: Arc<Membership>,
     next_count: Instant,
 }
 
 impl Recovery {
-    pub(super) fn new(commands: Commands, membership: Arc<Membership>) -> Self {
-        Self { commands, membership, next_count: Instant::now() }
+    pub(super) fn new(commands: Commands) -> Self {
+        Self { commands, next_count: Instant::now() }
     }
 }
 
@@ -33,7 +32,7 @@ impl Worker for Recovery {
 
     async fn run_once(&mut self) -> anyhow::Result<Pass> {
         let commands = &self.commands;
-        if self.membership.check_ready().is_err() {
+        if commands.membership.check_ready().is_err() {
             return Ok(Pass::IdleFor(until_next_tick(LOOK_EVERY)));
         }
         let mut connection = commands.database.command_connection().await?;
@@ -44,7 +43,7 @@ impl Worker for Recovery {
             METRICS.oldest_unknown.record(backlog.oldest_unknown.as_secs_f64(), &[]);
             self.next_count = Instant::now() + COUNT_EVERY;
         }
-        if commands.drivers.available_permits() < YIELD_AT || !self.membership.has_writable_slots() {
+        if commands.drivers.available_permits() < YIELD_AT || !commands.membership.has_writable_slots() {
             return Ok(Pass::IdleFor(until_next_tick(LOOK_EVERY)));
         }
         let due = store::commands::take_due(&mut connection, COMMANDS_PER_PASS as i64, commands.lease).await?;
@@ -52,7 +51,7 @@ impl Worker for Recovery {
             if due.len() == COMMANDS_PER_PASS { Pass::MoreWaiting } else { Pass::IdleFor(until_next_tick(LOOK_EVERY)) };
         for taken in due {
             METRICS.recoveries.add(1, &[]);
-            drop(Driver::new(commands, taken, "recovery").spawn(commands.room_for_driver()?));
+            drop(Driver::new(commands, taken, "recovery").resume(commands.room_for_driver()?));
         }
         Ok(pass)
     }

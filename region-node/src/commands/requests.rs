@@ -1,103 +1,105 @@
-//! A caller's request: start its command if the key is new, and otherwise answer from the key's record.
+//! A request: start its command if the key is new, and otherwise answer from the key's record.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::Ordering::Relaxed,
+    time::{Duration, SystemTime},
+};
 
 use homeward_placement::OrderId;
-use homeward_proto::{
-    Reason, Refusal,
-    peer::run_message::Command as Request,
-    v1::{
-        CancelOrderRequest, CancelOrderResponse, CreateOrderRequest, CreateOrderResponse, KeyState, Order,
-        UpdateOrderStatusRequest, UpdateOrderStatusResponse,
-    },
-};
+use homeward_proto::{Reason, Refusal, peer::run_message::Command as Request, v1::Order};
 use homeward_runtime::telemetry::traceparent;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{
-    Commands, KEPT_FOR_UNPAID,
-    driver::{Driver, Halt},
-    wish::Wish,
+use super::{Commands, KEPT_FOR_UNPAID, driver::Driver};
+use crate::{
+    call::{CallContext, CallError},
+    domain::{
+        Command, CommandRequest, Decision, Operation, Stored,
+        lifecycle::{Received, receive},
+    },
+    metrics::METRICS,
+    ownership::slot_wait::SlotWait,
+    store::{self, keys::Lookup, save::Outcome},
 };
-use crate::{declined::Declined, metrics::METRICS, store};
 
 /// How long a call waits for a command that another call is running.
 const WAIT_FOR_OTHERS: Duration = Duration::from_secs(1);
 const FIRST_LOOK_AFTER: Duration = Duration::from_millis(20);
 /// A retry wakes a resting command, but not so often that callers could flood the provider.
 const LEAST_REST: Duration = Duration::from_millis(500);
+const READ_FIRST_AFTER_REPLAYS: usize = 4;
 /// Kept back from the deadline, so that the answer can name the order.
 const ANSWER_MARGIN: Duration = Duration::from_millis(20);
 
-/// Who asks, and for how long they will wait.
-#[derive(Clone, Copy)]
-pub(crate) struct Asker<'a> {
-    pub(crate) actor: &'a str,
-    pub(crate) deadline: Instant,
+/// The order, and whether it is a replay.
+type Answer = Result<(Order, bool), CallError>;
+
+#[allow(clippy::large_enum_variant, reason = "the large one is the usual one")]
+enum Started {
+    Answered(Result<Order, Refusal>),
+    /// Another command has the order or the key, or has taken this one over. The record tells.
+    Overtaken,
+    Fenced,
+    NoRoom(Refusal),
 }
 
 impl Commands {
-    pub(crate) async fn create(
-        &self,
-        request: CreateOrderRequest,
-        asker: Asker<'_>,
-    ) -> Result<CreateOrderResponse, Declined> {
-        let (order, replayed) = self.execute(&Wish::new(Request::Create(request), None)?, asker).await?;
-        Ok(CreateOrderResponse { order: Some(order), replayed, home_region: self.homes.settings().region.clone() })
+    pub(crate) async fn run(&self, request: Request, context: CallContext<'_>) -> Answer {
+        self.execute(&CommandRequest::new(request, SystemTime::now())?, context).await
     }
 
-    pub(crate) async fn cancel(
-        &self,
-        request: CancelOrderRequest,
-        asker: Asker<'_>,
-    ) -> Result<CancelOrderResponse, Declined> {
-        let (order, replayed) = self.execute(&Wish::new(Request::Cancel(request), None)?, asker).await?;
-        Ok(CancelOrderResponse { order: Some(order), replayed })
+    pub(super) async fn execute(&self, request: &CommandRequest, context: CallContext<'_>) -> Answer {
+        let give_up = Instant::now() + WAIT_FOR_OTHERS;
+        // Most creates have a new key, and need nothing that is stored. If this key is not new, the commit is refused.
+        if request.key.operation == Operation::Create
+            && self.replays_in_a_row.load(Relaxed) < READ_FIRST_AFTER_REPLAYS
+            && let Ok(Received::New(command, decision)) = receive(request, Stored::default(), self.provider.is_some())
+            && let Started::Answered(answer) = self.start_new(command, decision, context, give_up).await?
+        {
+            self.replays_in_a_row.store(0, Relaxed);
+            return first_answer(answer);
+        }
+        // Boxed, so that it is not part of every order's task.
+        Box::pin(self.read_and_execute(request, context, give_up)).await
     }
 
-    pub(crate) async fn set_status(
-        &self,
-        request: UpdateOrderStatusRequest,
-        asker: Asker<'_>,
-    ) -> Result<UpdateOrderStatusResponse, Declined> {
-        let (order, replayed) = self.execute(&Wish::new(Request::SetStatus(request), None)?, asker).await?;
-        Ok(UpdateOrderStatusResponse { order: Some(order), replayed })
-    }
-
-    /// The order, and whether it is a replay.
-    pub(super) async fn execute(&self, wish: &Wish, asker: Asker<'_>) -> Result<(Order, bool), Declined> {
-        let deadline = asker.deadline.checked_sub(ANSWER_MARGIN).unwrap_or(asker.deadline);
-        let give_up = deadline.min(Instant::now() + WAIT_FOR_OTHERS);
+    async fn read_and_execute(&self, request: &CommandRequest, context: CallContext<'_>, give_up: Instant) -> Answer {
+        let give_up = give_up.min(answer_by(context));
+        let wait = SlotWait::new(&self.database, request.order_id.slot(), context.deadline);
+        let busy =
+            || Refusal::new(Reason::Processing, "another command is running on this order; ask again with this key");
         let (mut pause, mut has_tried_to_wake) = (FIRST_LOOK_AFTER, false);
         loop {
-            let record = store::keys::look_up(&mut self.database.command_connection().await?, &wish.key).await??;
-            let for_now = match record {
-                None => match self.start_new(wish, asker.actor, deadline, give_up).await? {
-                    Some(answer) => return Ok((answer.map_err(|refusal| refusal.with("replayed", false))?, false)),
-                    None => Refusal::new(
-                        Reason::Processing,
-                        "another command is running on this order; ask again with this key",
-                    ),
-                },
-                Some(record) => {
-                    let (order_id, state) = (record.order_id, record.state);
-                    match record.replay(&wish.fingerprint) {
-                        Err(open) if open.reason().retry_after().is_some() => {
-                            if let (Some(order), false) = (order_id, std::mem::replace(&mut has_tried_to_wake, true)) {
-                                self.wake(order, asker.actor, give_up).await?;
-                                continue;
-                            }
-                            if state == KeyState::Unknown {
-                                return Err(open.into());
-                            }
-                            open
-                        }
-                        answer => {
-                            METRICS.key_conflicts.add(1, &[]);
-                            return Ok((answer?, true));
-                        }
+            let stored = self.lookups.call(Lookup(request.key.clone()), Some(context.deadline)).await???;
+            if request.key.operation == Operation::Create {
+                let so_far = self.replays_in_a_row.load(Relaxed);
+                self.replays_in_a_row
+                    .store(if stored.record.is_some() { so_far.saturating_add(1) } else { 0 }, Relaxed);
+            }
+            let for_now = match receive(request, stored, self.provider.is_some())? {
+                Received::New(command, decision) => match self.start_new(command, decision, context, give_up).await? {
+                    Started::Answered(answer) => return first_answer(answer),
+                    Started::NoRoom(refusal) => return Err(refusal.into()),
+                    Started::Fenced => {
+                        wait.until_worth_retrying().await?;
+                        continue;
                     }
+                    // A create can only have lost its key, whose record is there to be read.
+                    Started::Overtaken if request.key.operation == Operation::Create => continue,
+                    Started::Overtaken => busy(),
+                },
+                Received::Replay(answer) => {
+                    METRICS.key_conflicts.add(1, &[]);
+                    return Ok((answer?, true));
                 }
+                Received::Open(order, _) if !has_tried_to_wake => {
+                    has_tried_to_wake = true;
+                    self.wake(order, context.actor, give_up).await?;
+                    continue;
+                }
+                Received::Open(_, unknown) if unknown.reason() == Reason::OutcomeUnknown => return Err(unknown.into()),
+                Received::Open(_, processing) => processing,
+                Received::Busy => busy(),
             };
             if Instant::now() + pause > give_up {
                 return Err(for_now.into());
@@ -107,36 +109,37 @@ impl Commands {
         }
     }
 
-    /// `None` if another command has the order or the key, or has taken this one over; the record then tells.
+    /// Makes the command's first commit, and waits for the rest of it for as long as the caller does.
     async fn start_new(
         &self,
-        wish: &Wish,
-        actor: &str,
-        deadline: Instant,
+        mut command: Command,
+        mut decision: Decision,
+        context: CallContext<'_>,
         give_up: Instant,
-    ) -> Result<Option<Result<Order, Refusal>>, Declined> {
-        let Some((mut command, note)) = self.plan(wish).await? else {
-            return Ok(None);
+    ) -> Result<Started, CallError> {
+        let room = match self.room_for_new(&command) {
+            Ok(room) => room,
+            Err(refusal) => return Ok(Started::NoRoom(refusal)),
         };
         command.progress.traceparent = traceparent();
-        let (room, mut driver) = (self.room_for_new(&command)?, Driver::new(self, (command, Duration::ZERO), actor));
-        match driver.save(note).await {
-            Ok(()) => {}
-            Err(Halt::Unsaved(why)) => return Err(why),
-            Err(_) => return Ok(None),
+        let mut driver = Driver::new(self, (command, Duration::ZERO), context.actor);
+        match driver.try_commit(&decision.commit.take().unwrap_or_default(), Some(context.deadline)).await? {
+            Outcome::Saved => {}
+            Outcome::Stale => return Ok(Started::Overtaken),
+            Outcome::Fenced => return Ok(Started::Fenced),
         }
-        let for_now = driver.command.answer();
-        let Some(room) = room else { return Ok(Some(for_now)) };
-        Ok(match timeout_at(deadline, driver.spawn(room)).await {
-            Ok(Ok(driver)) => Some(driver.command.answer()),
+        let Some(room) = room else { return Ok(Started::Answered(driver.into_command().into_answer())) };
+        let (for_now, deadline) = (driver.command.answer_for_now(), answer_by(context));
+        Ok(match timeout_at(deadline, driver.spawn(decision, room)).await {
+            Ok(Ok(driver)) => Started::Answered(driver.into_command().into_answer()),
             // It was taken over, and there is still time to look at its record.
-            Ok(Err(_)) if Instant::now() + FIRST_LOOK_AFTER * 2 < give_up => None,
-            _ => Some(for_now),
+            Ok(Err(_)) if Instant::now() + FIRST_LOOK_AFTER * 2 < give_up.min(deadline) => Started::Overtaken,
+            _ => Started::Answered(Err(for_now)),
         })
     }
 
     /// Goes on with a command that nobody is driving, and waits for it a little.
-    async fn wake(&self, order: OrderId, actor: &str, until: Instant) -> Result<(), Declined> {
+    async fn wake(&self, order: OrderId, actor: &str, until: Instant) -> Result<(), CallError> {
         // It may be a payment, and retries must not take the places that are kept from those.
         let Some(room) = self.room_for_driver().ok().filter(|_| self.drivers.available_permits() >= KEPT_FOR_UNPAID)
         else {
@@ -148,8 +151,16 @@ impl Commands {
         if let Some(taken) = taken {
             METRICS.recoveries.add(1, &[]);
             // However that ends, the record tells.
-            let _ = timeout_at(until, Driver::new(self, taken, actor).spawn(room)).await;
+            let _ = timeout_at(until, Driver::new(self, taken, actor).resume(room)).await;
         }
         Ok(())
     }
+}
+
+fn first_answer(answer: Result<Order, Refusal>) -> Answer {
+    Ok((answer.map_err(|refusal| refusal.with("replayed", false))?, false))
+}
+
+fn answer_by(context: CallContext<'_>) -> Instant {
+    context.deadline.checked_sub(ANSWER_MARGIN).unwrap_or(context.deadline)
 }

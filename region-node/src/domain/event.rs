@@ -2,8 +2,8 @@
 
 use std::time::SystemTime;
 
-use homeward_proto::{EVENT_TYPE_PREFIX, admin::DeadLetter, json, v1::Order};
-use serde_json::json;
+use homeward_proto::{EVENT_TYPE_PREFIX, admin::DeadLetter, json::Json, v1::Order};
+use serde::Serialize;
 
 pub(super) const SCHEMA_VERSION: &str = "1";
 
@@ -17,6 +17,28 @@ pub(crate) struct Event {
     pub(crate) order: Order,
 }
 
+#[derive(Serialize)]
+struct Envelope<'a> {
+    specversion: &'a str,
+    id: String,
+    source: String,
+    r#type: String,
+    subject: &'a str,
+    time: String,
+    datacontenttype: &'a str,
+    tenantid: &'a str,
+    idempotencykey: &'a str,
+    schemaversion: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    traceparent: &'a str,
+    data: Data<'a>,
+}
+
+#[derive(Serialize)]
+struct Data<'a> {
+    order: Json<'a, Order>,
+}
+
 impl Event {
     /// An order has one event for a version at most. Standard Webhooks allows no dot in an id.
     pub(crate) fn id(&self) -> String {
@@ -28,24 +50,26 @@ impl Event {
     }
 
     pub(crate) fn payload(&self, cluster_id: &str) -> serde_json::Result<String> {
-        let mut envelope = json!({
-            "specversion": "1.0",
-            "id": self.id(),
-            "source": format!("urn:homeward:{cluster_id}"),
-            "type": self.full_type(),
-            "subject": self.order.id,
-            "time": humantime::format_rfc3339_micros(self.time).to_string(),
-            "datacontenttype": "application/json",
-            "tenantid": self.order.tenant_id,
-            "idempotencykey": self.idempotency_key,
-            "schemaversion": SCHEMA_VERSION,
-        });
-        if !self.traceparent.is_empty() {
-            envelope["traceparent"] = self.traceparent.as_str().into();
-        }
-        envelope["data"]["order"] = json::to_value(&self.order)?;
+        let payload = serde_json::to_string(&Envelope {
+            specversion: "1.0",
+            id: self.id(),
+            source: format!("urn:homeward:{cluster_id}"),
+            r#type: self.full_type(),
+            subject: &self.order.id,
+            time: humantime::format_rfc3339_micros(self.time).to_string(),
+            datacontenttype: "application/json",
+            tenantid: &self.order.tenant_id,
+            idempotencykey: &self.idempotency_key,
+            schemaversion: SCHEMA_VERSION,
+            traceparent: &self.traceparent,
+            data: Data { order: Json(&self.order) },
+        })?;
         // SQS refuses these two characters, and their escapes mean the same.
-        Ok(serde_json::to_string(&envelope)?.replace('\u{fffe}', r"\ufffe").replace('\u{ffff}', r"\uffff"))
+        Ok(if payload.is_ascii() {
+            payload
+        } else {
+            payload.replace('\u{fffe}', r"\ufffe").replace('\u{ffff}', r"\uffff")
+        })
     }
 
     /// What a dead letter says of it.
@@ -65,6 +89,6 @@ impl Event {
     }
 }
 
-pub(super) fn trace_id_in(traceparent: &str) -> String {
+pub(crate) fn trace_id_in(traceparent: &str) -> String {
     traceparent.split('-').nth(1).unwrap_or_default().to_owned()
 }

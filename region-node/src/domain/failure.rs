@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use homeward_placement::OrderId;
+use homeward_placement::LetterId;
 use homeward_proto::{
     Reason, Refusal,
     admin::{DeadLetter, ErrorClass, LetterState},
@@ -40,7 +40,7 @@ impl Failure {
         Self::new(class, refusal.reason().name(), &refusal.message)
     }
 
-    pub(crate) fn into_letter(self, id: OrderId, heading: DeadLetter) -> DeadLetter {
+    pub(crate) fn into_letter(self, id: LetterId, heading: DeadLetter) -> DeadLetter {
         DeadLetter {
             id: id.to_string(),
             state: LetterState::Open.into(),

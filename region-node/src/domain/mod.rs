@@ -1,21 +1,31 @@
 //! The rules, with no I/O.
+//!
+//! Start with `lifecycle`, which has an order's whole life. Its functions take a `Command` and one `Observation`, and
+//! return a `Decision`. The node carries decisions out, and so does the model in `model`, which checks that no order of
+//! events can charge twice.
 
 mod command;
+mod decision;
 mod event;
 mod failure;
 mod fingerprint;
-mod key_record;
-mod new_order;
+mod key;
+pub(crate) mod lifecycle;
+#[cfg(test)]
+mod model;
 pub(crate) mod payment;
 mod queued;
 pub(crate) mod replay;
+mod request;
 mod setup;
+pub(crate) mod sighting;
 
-pub(crate) use command::{Command, Key, Operation};
-pub(crate) use event::Event;
+pub(crate) use command::{Command, Saved};
+pub(crate) use decision::{Commit, Decision, Effect, Observation};
+pub(crate) use event::{Event, trace_id_in};
 pub(crate) use failure::{Failure, Retries};
 pub(crate) use fingerprint::Fingerprint;
-pub(crate) use key_record::{KeyRecord, Retained};
-pub(crate) use new_order::NewOrder;
+pub(crate) use key::{Key, KeyRecord, Operation, Retained};
 pub(crate) use queued::Queued;
+pub(crate) use request::{CommandRequest, Stored, no_such_order};
 pub(crate) use setup::Setup;

@@ -1,4 +1,5 @@
-//! What the provider's word means. Money is recorded as moved, or as never to move, only on that word.
+//! What a payment provider can say, in Homeward's own words. Money is recorded as moved, or as never to move, only on that
+//! word. An adapter translates its provider's objects into these.
 
 use homeward_proto::{Reason, Refusal, peer::Progress, v1::Order};
 
@@ -29,40 +30,67 @@ pub(crate) fn not_charged(decline_code: &str) -> Refusal {
         .with("decline_code", decline_code)
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum NextForIntent {
-    RecordCharge,
-    /// The intent is cancelled, so it can never be charged.
-    RecordFailure,
-    Confirm,
-    /// With the decline code, which is empty if it is only too late.
-    Cancel(String),
-    Wait,
+/// None holds the provider's message, which can quote a payment method.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub(crate) enum ProviderError {
+    /// The provider looked at the request and said no, with this code.
+    #[error("the provider refused: {0}")]
+    Refused(String),
+    /// The request may or may not have taken effect.
+    #[error("no word from the provider: {0}")]
+    InDoubt(String),
+    /// The request was turned away before it ran, or was never sent.
+    #[error("no word from the provider: {0}")]
+    NotRun(String),
 }
 
-/// `decline_code` is any that has been seen for this intent.
-pub(crate) fn next_for_intent(status: &str, decline_code: Option<&str>, may_confirm: bool) -> NextForIntent {
-    let cancel = |fallback: &str| NextForIntent::Cancel(decline_code.unwrap_or(fallback).to_owned());
-    match status {
-        "succeeded" => NextForIntent::RecordCharge,
-        "canceled" => NextForIntent::RecordFailure,
-        // Also after a confirm whose answer was lost: however often it is confirmed, one intent is one charge.
-        "requires_confirmation" if may_confirm && decline_code.is_none() => NextForIntent::Confirm,
-        "requires_confirmation" => cancel(""),
-        // These could still be paid, so they count as failed only once they are cancelled.
-        "requires_payment_method" => cancel("card_declined"),
-        "requires_action" => cancel("authentication_required"),
-        "requires_capture" => cancel("capture_required"),
-        // "processing", and any status that Stripe adds later.
-        _ => NextForIntent::Wait,
-    }
+/// The provider's record of one payment. It can be charged once at most.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Intent {
+    pub(crate) id: String,
+    pub(crate) state: IntentState,
+    /// The provider's own name for the state. It is shown to people, and decides nothing.
+    pub(crate) label: String,
+    pub(crate) decline_code: Option<String>,
 }
 
-pub(crate) struct RefundFacts<'a> {
-    pub(crate) status: &'a str,
+/// Only the last two are final.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum IntentState {
+    Unconfirmed,
+    Declined,
+    /// The card's holder must pass a challenge, such as 3-D Secure.
+    NeedsCustomer,
+    /// The money is held, and not taken.
+    Authorised,
+    /// The provider itself does not know yet, or says something that this release does not understand.
+    InDoubt,
+    Charged,
+    Cancelled,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Refund {
+    pub(crate) id: String,
+    pub(crate) state: RefundState,
+    /// As an intent's.
+    pub(crate) label: String,
     pub(crate) amount_minor: i64,
     /// Made by this cancel, and not by an earlier one or by hand.
     pub(crate) is_ours: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum RefundState {
+    Pending,
+    Made,
+    Failed,
+}
+
+pub(super) fn refunds_in_words(refunds: &[Refund]) -> String {
+    let each: Vec<_> =
+        refunds.iter().take(5).map(|refund| format!("refund {} is {}", refund.id, refund.label)).collect();
+    if each.is_empty() { "there is no refund".to_owned() } else { each.join(", ") }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -98,18 +126,14 @@ impl RefundAttempts {
 
 /// `refunds` are all of the intent's. A cancel never fails while one of its attempts is unaccounted for: the order
 /// would stand, and ship, although that refund can still be made.
-pub(crate) fn next_for_refund(
-    refunds: &[RefundFacts<'_>],
-    total_minor: i64,
-    attempts: RefundAttempts,
-) -> NextForRefund {
-    let succeeded = refunds.iter().filter(|refund| refund.status == "succeeded");
-    let is_dead = |refund: &RefundFacts<'_>| matches!(refund.status, "failed" | "canceled");
+pub(crate) fn next_for_refund(refunds: &[Refund], total_minor: i64, attempts: RefundAttempts) -> NextForRefund {
+    let succeeded = refunds.iter().filter(|refund| refund.state == RefundState::Made);
+    let is_dead = |refund: &Refund| refund.state == RefundState::Failed;
     let ours = || refunds.iter().filter(|refund| refund.is_ours);
     let are_accounted_for = attempts.sent as usize <= attempts.not_made as usize + ours().count();
     if succeeded.fold(0, |sum: i64, refund| sum.saturating_add(refund.amount_minor)) >= total_minor {
         NextForRefund::RecordRefund
-    } else if refunds.iter().any(|refund| refund.status != "succeeded" && !is_dead(refund)) {
+    } else if refunds.iter().any(|refund| refund.state == RefundState::Pending) {
         NextForRefund::Wait
     } else if are_accounted_for && (attempts.was_refused || ours().any(is_dead)) {
         NextForRefund::RecordFailure
@@ -122,43 +146,27 @@ pub(crate) fn next_for_refund(
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{RefundState::*, *};
 
-    #[test]
-    fn every_status_of_an_intent_has_a_meaning() {
-        use NextForIntent::{Cancel, Confirm, RecordCharge, RecordFailure, Wait};
-        for (status, code, may_confirm, expected) in [
-            ("succeeded", Some("expired_card"), false, RecordCharge),
-            ("canceled", None, true, RecordFailure),
-            ("requires_confirmation", None, true, Confirm),
-            ("requires_confirmation", None, false, Cancel(String::new())),
-            ("requires_confirmation", Some("resource_missing"), true, Cancel("resource_missing".into())),
-            ("requires_payment_method", Some("insufficient_funds"), true, Cancel("insufficient_funds".into())),
-            ("requires_payment_method", None, true, Cancel("card_declined".into())),
-            ("requires_action", None, true, Cancel("authentication_required".into())),
-            ("requires_capture", None, true, Cancel("capture_required".into())),
-            ("processing", None, false, Wait),
-            ("a_new_status", Some("expired_card"), false, Wait),
-        ] {
-            assert_eq!(next_for_intent(status, code, may_confirm), expected, "{status}");
-        }
+    fn refund(state: RefundState, amount_minor: i64, is_ours: bool) -> Refund {
+        Refund { id: String::new(), state, label: String::new(), amount_minor, is_ours }
     }
 
     #[test]
     fn a_refund_is_sent_only_when_none_is_made_or_on_its_way() {
         use NextForRefund::{RecordFailure, RecordRefund, Send, Wait};
-        let ours = |status| RefundFacts { status, amount_minor: 900, is_ours: true };
-        let other = |status, amount_minor| RefundFacts { status, amount_minor, is_ours: false };
+        let ours = |state| refund(state, 900, true);
+        let other = |state, amount_minor| refund(state, amount_minor, false);
         for (refunds, was_refused, expected) in [
             (vec![], false, Send),
             (vec![], true, RecordFailure),
-            (vec![ours("succeeded")], false, RecordRefund),
-            (vec![other("succeeded", 900)], true, RecordRefund),
-            (vec![other("succeeded", 100)], false, Send),
-            (vec![ours("pending")], true, Wait),
-            (vec![ours("failed"), ours("requires_action")], false, Wait),
-            (vec![ours("failed")], false, RecordFailure),
-            (vec![other("canceled", 900)], false, Send),
+            (vec![ours(Made)], false, RecordRefund),
+            (vec![other(Made, 900)], true, RecordRefund),
+            (vec![other(Made, 100)], false, Send),
+            (vec![ours(Pending)], true, Wait),
+            (vec![ours(Failed), ours(Pending)], false, Wait),
+            (vec![ours(Failed)], false, RecordFailure),
+            (vec![other(Failed, 900)], false, Send),
         ] {
             let attempts = RefundAttempts { sent: 1, not_made: was_refused.into(), was_refused };
             assert_eq!(next_for_refund(&refunds, 900, attempts), expected);
@@ -177,7 +185,7 @@ mod tests {
             (2, 2, false, 0, Send),
             (3, 1, true, 1, Doubt),
         ] {
-            let failed = |_| RefundFacts { status: "failed", amount_minor: 900, is_ours: true };
+            let failed = |_| refund(Failed, 900, true);
             let refunds: Vec<_> = (0..failed_refunds).map(failed).collect();
             assert_eq!(next_for_refund(&refunds, 900, RefundAttempts { sent, not_made, was_refused }), expected);
         }

@@ -6,6 +6,7 @@ use homeward_proto::{
     admin::{DeadLetter, ErrorClass},
     json,
     peer::{MessageName, RunMessage, run_message::Command},
+    validation::{MAX_NAME_BYTES, check_command},
 };
 use serde_json::Value;
 
@@ -14,8 +15,6 @@ use super::{
     event::{SCHEMA_VERSION, trace_id_in},
     failure::storable,
 };
-
-const MAX_NAME_BYTES: usize = 255;
 
 pub(crate) struct Queued {
     /// What a dead letter would say of it.
@@ -97,7 +96,7 @@ fn run_in(envelope: &Value) -> Result<(Slot, RunMessage), Failure> {
             return Err(invalid(&format!("{attribute} differs from the one in data")));
         }
     }
-    let slot = homeward_gateway::check_command(&command).map_err(|refusal| Failure::of_refusal(&refusal))?;
+    let slot = check_command(&command).map_err(|refusal| Failure::of_refusal(&refusal))?;
     let name = MessageName { source: text("source").to_owned(), id: text("id").to_owned() };
     Ok((slot, RunMessage { name: Some(name), command: Some(command), ..RunMessage::default() }))
 }

@@ -7,31 +7,30 @@ use homeward_proto::{
     Call, Reason, Refusal, Reply, Waits,
     admin::CallsInSecond,
     levels,
-    peer::{Sender, SlotStates},
+    peer::{Sender, SlotStates, run_message::Command},
+    v1::{CancelOrderResponse, CreateOrderRequest, CreateOrderResponse, UpdateOrderStatusResponse},
 };
 
+use super::{CallLog, audit};
 use crate::{
-    audit,
-    commands::{Asker, Commands},
-    declined::Declined,
-    membership::Membership,
-    messaging::Messaging,
-    moves::Moves,
-    orders::Orders,
-    recent_calls::CallLog,
+    call::{CallContext, CallError},
+    commands::{Commands, Queries},
+    messaging::{Letters, Outbox, Replays},
+    ownership::{membership::Membership, moves::Moves, upgrade::Upgrade},
     store::Database,
-    upgrade::Upgrade,
 };
 
 pub(crate) struct Dispatcher {
     pub(crate) database: Database,
     pub(crate) membership: Arc<Membership>,
-    pub(crate) orders: Orders,
     pub(crate) commands: Commands,
+    pub(crate) queries: Queries,
+    pub(crate) outbox: Arc<Outbox>,
+    pub(crate) letters: Arc<Letters>,
+    pub(crate) replays: Arc<Replays>,
     pub(crate) moves: Moves,
-    pub(crate) messaging: Arc<Messaging>,
-    pub(crate) calls: CallLog,
     pub(crate) upgrade: Upgrade,
+    pub(crate) calls: CallLog,
 }
 
 impl Dispatcher {
@@ -41,32 +40,32 @@ impl Dispatcher {
         call: Call,
         cluster_id: &str,
         sender: Option<Box<Sender>>,
-        asker: Asker<'_>,
-    ) -> Result<Reply, Declined> {
+        context: CallContext<'_>,
+    ) -> Result<Reply, CallError> {
         // Release 1 names no sender, and is believed for as long as it is let in.
         if let Some(sender) = sender {
-            Box::pin(self.membership.check_sender(*sender, asker.deadline)).await?;
+            Box::pin(self.membership.check_sender(*sender, context.deadline)).await?;
         }
         // A probe is answered from the monitor's copy, which its beat vouched for. A verdict ends in its own write.
         let (start, vouches_for_itself) = (Instant::now(), matches!(call, Call::Describe(_) | Call::SettleLoss(_)));
-        let answer = self.answer(call, cluster_id, asker).await;
+        let answer = self.answer(call, cluster_id, context).await;
         let rests_on_a_read = match &answer {
             // Its own commit was acknowledged.
             Ok(Reply::CreateOrder(created)) => created.replayed,
             Ok(Reply::RecentCalls(_)) => false,
             Ok(_) => true,
-            Err(Declined::Refused(refusal)) => {
+            Err(CallError::Refused(refusal)) => {
                 !matches!(refusal.reason(), Reason::HomeUnavailable | Reason::Overloaded)
             }
-            Err(Declined::NotHome(_)) => true,
+            Err(CallError::NotHome(_)) => true,
         };
         if rests_on_a_read && !vouches_for_itself {
-            Box::pin(self.database.vouch_for_reads(start)).await?;
+            Box::pin(self.database.await_replication(start)).await?;
         }
         answer
     }
 
-    async fn answer(&self, call: Call, cluster_id: &str, asker: Asker<'_>) -> Result<Reply, Declined> {
+    async fn answer(&self, call: Call, cluster_id: &str, context: CallContext<'_>) -> Result<Reply, CallError> {
         if !matches!(
             call,
             Call::Describe(_) | Call::StorePlan(_) | Call::Activate(_) | Call::Join(_) | Call::SettleLoss(_)
@@ -77,33 +76,45 @@ impl Dispatcher {
             self.membership.traffic.count_command();
         }
         match call {
-            Call::CreateOrder(call) if !call.has_outside_steps() => Ok(self.orders.create(*call, asker).await?.into()),
+            Call::CreateOrder(call) => self.create(*call, context).await,
             // Boxed, so that the large futures of rarer calls are not part of every order's task.
-            other => Box::pin(self.dispatch_rest(other, asker)).await,
+            other => Box::pin(self.dispatch_rest(other, context)).await,
         }
     }
 
-    async fn dispatch_rest(&self, call: Call, asker: Asker<'_>) -> Result<Reply, Declined> {
-        let Self { database, membership, orders, commands, moves, messaging, calls, upgrade } = self;
-        let deadline = asker.deadline;
+    async fn create(&self, request: CreateOrderRequest, context: CallContext<'_>) -> Result<Reply, CallError> {
+        let (order, replayed) = self.commands.run(Command::Create(request), context).await?;
+        Ok(CreateOrderResponse { order: Some(order), replayed, home_region: self.membership.region().to_owned() }
+            .into())
+    }
+
+    async fn dispatch_rest(&self, call: Call, context: CallContext<'_>) -> Result<Reply, CallError> {
+        let Self { database, membership, commands, queries, outbox, letters, replays, moves, calls, upgrade } = self;
+        let deadline = context.deadline;
         Ok(match call {
-            Call::CreateOrder(call) => commands.create(*call, asker).await?.into(),
-            Call::CancelOrder(call) => commands.cancel(*call, asker).await?.into(),
-            Call::UpdateOrderStatus(call) => commands.set_status(*call, asker).await?.into(),
-            Call::AbandonKey(call) => commands.abandon(*call, asker).await?.into(),
+            Call::CreateOrder(call) => self.create(*call, context).await?,
+            Call::CancelOrder(call) => {
+                let (order, replayed) = commands.run(Command::Cancel(*call), context).await?;
+                CancelOrderResponse { order: Some(order), replayed }.into()
+            }
+            Call::UpdateOrderStatus(call) => {
+                let (order, replayed) = commands.run(Command::SetStatus(*call), context).await?;
+                UpdateOrderStatusResponse { order: Some(order), replayed }.into()
+            }
+            Call::AbandonKey(call) => commands.abandon(*call, context).await?.into(),
             Call::ClaimReference(call) => commands.hold_reference(*call, deadline).await?.into(),
             Call::ReleaseReference(call) => commands.release_reference(*call, deadline).await?.into(),
-            Call::Reconcile(call) => commands.reconcile(*call, asker).await?.into(),
+            Call::Reconcile(call) => commands.reconcile(*call, context).await?.into(),
             Call::ScanCommands(call) => commands.scan(*call).await?.into(),
             Call::ReadIntents(call) => commands.read_intents(*call).await?.into(),
 
-            Call::ReadTimeline(call) => orders.timeline(*call).await?.into(),
-            Call::GetOrder(call) => orders.get(*call).await?.into(),
-            Call::LookupKey(call) => orders.look_up_key(*call).await?.into(),
-            Call::ScanOrders(call) => orders.scan(*call).await?.into(),
+            Call::ReadTimeline(call) => queries.timeline(*call).await?.into(),
+            Call::GetOrder(call) => queries.get(*call).await?.into(),
+            Call::LookupKey(call) => queries.look_up_key(*call).await?.into(),
+            Call::ScanOrders(call) => queries.scan(*call).await?.into(),
             Call::ConfirmHome(call) => {
                 let slot = Slot::new(call.slot).ok_or_else(|| Refusal::invalid("slot", "must be below 4096"))?;
-                orders.confirm_home(slot).await?.into()
+                queries.confirm_home(slot).await?.into()
             }
 
             Call::Describe(mut call) => {
@@ -125,18 +136,18 @@ impl Dispatcher {
             Call::AppendAudit(call) => audit::append(database, call.entry.unwrap_or_default(), deadline).await?.into(),
             Call::ScanAudit(call) => audit::scan(database, *call).await?.into(),
 
-            Call::RunMessage(call) => commands.run_message(*call, asker).await?.into(),
-            Call::ReadOutbox(_) => messaging.report_outbox().await?.into(),
-            Call::StoreLetter(call) => messaging.store_letter(*call, deadline).await?.into(),
-            Call::ScanLetters(call) => messaging.scan_letters(*call).await?.into(),
-            Call::GetLetter(call) => messaging.get_letter(*call).await?.into(),
-            Call::RepairLetter(call) => messaging.repair_letter(*call, asker).await?.into(),
-            Call::DiscardLetters(call) => messaging.discard_letters(*call, deadline).await?.into(),
-            Call::ReplayLetter(call) => messaging.resend_letter(*call, deadline).await?.into(),
-            Call::StoreReplay(call) => messaging.store_replay(*call, deadline).await?.into(),
-            Call::ChangeReplay(call) => messaging.change_replay(*call, asker).await?.into(),
-            Call::GetReplay(call) => messaging.get_replay(*call).await?.into(),
-            Call::ScanReplays(call) => messaging.scan_replays(*call).await?.into(),
+            Call::RunMessage(call) => commands.run_message(*call, context).await?.into(),
+            Call::ReadOutbox(_) => outbox.report().await?.into(),
+            Call::StoreLetter(call) => letters.store(*call, deadline).await?.into(),
+            Call::ScanLetters(call) => letters.scan(*call).await?.into(),
+            Call::GetLetter(call) => letters.get(*call).await?.into(),
+            Call::RepairLetter(call) => letters.repair(*call, context).await?.into(),
+            Call::DiscardLetters(call) => letters.discard(*call, deadline).await?.into(),
+            Call::ReplayLetter(call) => letters.resend(*call, deadline).await?.into(),
+            Call::StoreReplay(call) => replays.store(*call, deadline).await?.into(),
+            Call::ChangeReplay(call) => replays.change(*call, context).await?.into(),
+            Call::GetReplay(call) => replays.get(*call).await?.into(),
+            Call::ScanReplays(call) => replays.scan(*call).await?.into(),
             Call::SettleLoss(call) => moves.settle_loss(*call).await?.into(),
             Call::BeginMove(call) => moves.begin(*call, deadline).await?.into(),
             Call::Chunk(call) => moves.apply(*call).await?.into(),

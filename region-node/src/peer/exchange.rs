@@ -18,7 +18,7 @@ use tokio::{
 use tonic::{Request, Response, Result, Streaming, codegen::BoxStream, service::Routes};
 
 use super::Dispatcher;
-use crate::commands::Asker;
+use crate::call::CallContext;
 
 /// Twice what a peer allows itself, because calls that it has given up on may still be running.
 const WEIGHT_PER_STREAM: usize = 2 * Waits::TOTAL_CAPACITY;
@@ -87,7 +87,8 @@ impl Peers {
             let (dispatcher, replies) = (self.dispatcher.clone(), replies.clone());
             self.stage.spawn(async move {
                 // Boxed, or it would be copied by each wrapper, and several times more by the spawn.
-                let work = Box::pin(dispatcher.dispatch(call, &cluster_id, sender, Asker { actor: &actor, deadline }));
+                let work =
+                    Box::pin(dispatcher.dispatch(call, &cluster_id, sender, CallContext { actor: &actor, deadline }));
                 let reply = Trace::continuing(&traceparent)
                     .run(|| tracing::info_span!("home", otel.kind = "server"), work)
                     .await;

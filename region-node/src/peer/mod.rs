@@ -1,6 +1,8 @@
-//! `homeward.peer.v1.PeerService`: the only way in to this region's data.
+//! The peer port, where every call that this node executes arrives, even from its own gateway.
 
+mod audit;
 mod dispatch;
 mod exchange;
+mod recent_calls;
 
-pub(crate) use self::{dispatch::Dispatcher, exchange::routes};
+pub(crate) use self::{dispatch::Dispatcher, exchange::routes, recent_calls::CallLog};

@@ -49,6 +49,13 @@ pub(crate) async fn progress(connection: &mut Connection) -> Result<Vec<Backfill
     }))
 }
 
+/// For slots that have just been made, and so have no row that an older release wrote.
+pub(super) async fn skip_in_new_slots(connection: &mut Connection) -> Result<(), StoreError> {
+    let sql = "insert into backfill_progress (slot, name, done)
+        select slot, name, true from slots, backfills where phase = 'serving' and level <= (select level from membership)";
+    connection.query(sql, &[]).await.map(drop)
+}
+
 /// For slots that have been given rows from elsewhere. The caller holds their locks.
 pub(crate) async fn start_over(connection: &mut Connection, slots: &[i16]) -> Result<(), StoreError> {
     connection.query("delete from backfill_progress where slot = any($1)", &[&slots]).await.map(drop)

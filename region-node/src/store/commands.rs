@@ -1,22 +1,20 @@
 //! The `commands` table: leases and progress.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use homeward_placement::OrderId;
 use homeward_proto::{
-    admin::Transition,
     peer::{CommandFilter, NotHome, Progress, ScanCommands},
     v1::Order,
 };
-use prost::Message;
 use tokio_postgres::Row;
 use uuid::Uuid;
 
 use super::{
-    Connection, StoreError, column, decode, keys, readable,
+    Batched, Connection, Database, StoreError, column, decode, keys, readable,
     slots::{self, Fenced},
 };
-use crate::domain::{Command, Key, Operation};
+use crate::domain::{Command, Key, Operation, Saved};
 
 /// For one order's commands: see the index `commands_due`.
 const IS_OPEN: &str = "state in ('processing', 'unknown')";
@@ -29,91 +27,41 @@ const ITS_ORDER: &str = "lateral (select document from orders where (slot, id) =
 /// A command, and how long ago it began by the database's clock.
 pub(crate) type Aged = (Command, Duration);
 
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Saved {
-    Yes,
-    /// Someone else has changed the command or its order, or has used its key.
-    Stale,
-    FencedOut,
+/// Extends a lease. Its result is false if someone else has taken the command. A frozen slot only misses a beat.
+pub(crate) struct Renewal {
+    pub(crate) command: Arc<Command>,
+    pub(crate) lease: Duration,
 }
 
-/// Who has an open command after it is saved.
-#[derive(Clone, Copy)]
-pub(crate) enum Then {
-    LeasedFor(Duration),
-    RestsFor(Duration),
-}
+impl Batched for Renewal {
+    type Output = bool;
+    const NAME: &str = "lease renewer";
 
-pub(crate) async fn save(
-    connection: &mut Connection,
-    command: &Command,
-    transition: Option<&Transition>,
-    then: Then,
-    retention: Duration,
-) -> Result<Saved, StoreError> {
-    let Command { key, order, progress, refusal, .. } = command;
-    let document = order.encode_to_vec();
-    let answer =
-        (!command.is_open()).then(|| refusal.as_ref().map_or_else(|| document.clone(), Message::encode_to_vec));
-    // A finished command is kept for good, and has no more use for the payment method.
-    let kept = Progress { payment: progress.payment.clone().filter(|_| command.is_open()), ..progress.clone() };
-    let (Then::LeasedFor(due_in) | Then::RestsFor(due_in)) = then;
-    let sql = "select save_command($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12,
-                                   $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23)";
-    let row = connection
-        .query_one(
-            sql,
-            &[
-                &i16::from(key.slot()),
-                &command.order_id.uuid(),
-                &key.tenant,
-                &key.operation.to_string(),
-                &key.text,
-                &command.saved_version,
-                &command.saved_order_version,
-                &keys::state_name(command.state),
-                &refusal.as_ref().map(|refusal| refusal.reason().name()),
-                &command.fingerprint.as_ref().map(|fingerprint| &fingerprint.bytes),
-                &answer,
-                &(retention.as_millis() as i64),
-                &order.version,
-                &(order.status as i16),
-                &document,
-                &command.event,
-                &progress.traceparent,
-                &kept.encode_to_vec(),
-                &(due_in.as_millis() as i64),
-                &matches!(then, Then::LeasedFor(_)),
-                &transition.map(Message::encode_to_vec),
-                &progress.message.as_ref().map(|message| &message.source),
-                &progress.message.as_ref().map(|message| &message.id),
-            ],
-        )
-        .await?;
-    Ok(match row.get(0) {
-        "saved" => Saved::Yes,
-        "stale" => Saved::Stale,
-        _ => Saved::FencedOut,
-    })
-}
+    fn identity(&self) -> impl Ord {
+        &self.command.key
+    }
 
-/// False if the command has been taken by someone else. A frozen slot only misses a beat.
-pub(crate) async fn renew_lease(
-    connection: &mut Connection,
-    command: &Command,
-    lease: Duration,
-) -> Result<bool, StoreError> {
-    let sql = "with fenced as (select unnest(fence(array[$1::smallint])) as slot), renewed as (
-                   update commands set due_time = now() + make_interval(secs => $4)
-                   where slot = (select slot from fenced) and order_id = $2 and version = $3 and is_leased
-                   returning 1
-               )
-               select exists (select from renewed) or not exists (select from fenced)";
-    let slot = i16::from(command.order_id.slot());
-    Ok(connection
-        .query_one(sql, &[&slot, &command.order_id.uuid(), &command.saved_version, &lease.as_secs_f64()])
-        .await?
-        .get(0))
+    /// A row that is locked is being saved or taken, and also only misses a beat. So this never waits for a writer.
+    async fn run(database: &Database, batch: &[&Self]) -> Result<Vec<bool>, StoreError> {
+        let held = "commands where (slot, order_id, version) = (r.slot, r.order_id, r.version) and is_leased";
+        let sql = format!(
+            "with r as (
+                select *, slot = any((select fence($1))::smallint[]) as is_served
+                from unnest($1::smallint[], $2::uuid[], $3::bigint[]) with ordinality as r (slot, order_id, version, ordinal)
+            ), renewed as (
+                update commands set due_time = now() + make_interval(secs => $4) where ctid = any(array(
+                    select free.ctid from r, lateral (select ctid from {held} for no key update skip locked) free where is_served
+                ))
+            )
+            select not is_served or (select true from {held} limit 1) is true from r order by ordinal"
+        );
+        let slots = column(batch, |it| i16::from(it.command.order_id.slot()));
+        let (orders, versions) =
+            (column(batch, |it| it.command.order_id.uuid()), column(batch, |it| it.command.saved.version));
+        let mut connection = database.command_connection().await?;
+        let rows = connection.query(&sql, &[&slots, &orders, &versions, &batch[0].lease.as_secs_f64()]).await?;
+        Ok(column(&rows, |row| row.get(0)))
+    }
 }
 
 /// Leases up to `limit` commands whose lease or rest has ended.
@@ -230,22 +178,13 @@ fn seconds(seconds: f64) -> Duration {
 }
 
 fn command_in(row: &Row) -> Result<Aged, StoreError> {
-    let (order, order_id) = (decode::<Order>(row.get("document"))?, keys::order_id_from(row.get("order_id"))?);
-    // A change of status is never open, so it has no row here.
+    let (order, order_id) = (decode::<Order>(row.get("document"))?, keys::id_from(row.get("order_id"))?);
     let stored: &str = row.get("operation");
-    let operation = [Operation::Create, Operation::Cancel(order_id)].into_iter().find(|it| it.to_string() == stored);
+    let operation = Operation::parse(stored, order_id);
     let operation = operation.ok_or_else(|| StoreError::Newer(format!("a command with the operation {stored}")))?;
-    let command = Command {
-        key: Key { tenant: order.tenant_id.clone(), operation, text: row.get("key") },
-        order_id,
-        state: keys::state_named(row.get("state"))?,
-        progress: decode::<Progress>(row.get("progress"))?,
-        refusal: None,
-        fingerprint: None,
-        event: None,
-        saved_version: row.get("version"),
-        saved_order_version: order.version,
-        order,
-    };
+    let key = Key { tenant: order.tenant_id.clone(), operation, text: row.get("key") };
+    let state = keys::state_named(row.get("state"))?;
+    let saved = Saved { version: row.get("version"), order_version: order.version, state };
+    let command = Command::resume(key, order_id, order, decode::<Progress>(row.get("progress"))?, saved);
     Ok((command, seconds(row.get("age"))))
 }

@@ -48,8 +48,17 @@ impl Connection {
     }
 
     pub(super) async fn query_one(&mut self, sql: &str, parameters: Parameters<'_>) -> Result<Row, StoreError> {
-        let row = self.query(sql, parameters).await?.pop();
-        row.ok_or_else(|| StoreError::Unavailable("a row that every member has is missing".to_owned()))
+        self.query(sql, parameters).await?.pop().ok_or_else(missing_row)
+    }
+
+    /// For a statement that answers each of `calls` with one row, so that no call can get another's.
+    pub(super) async fn query_each(
+        &mut self,
+        calls: usize,
+        sql: &str,
+        parameters: Parameters<'_>,
+    ) -> Result<Vec<Row>, StoreError> {
+        Some(self.query(sql, parameters).await?).filter(|rows| rows.len() == calls).ok_or_else(missing_row)
     }
 
     /// Unless `commit` follows, the connection is closed, which rolls back.
@@ -81,6 +90,10 @@ impl Connection {
         self.in_transaction = false;
         Ok(())
     }
+}
+
+fn missing_row() -> StoreError {
+    StoreError::Unavailable("a row that every member has is missing".to_owned())
 }
 
 impl Drop for Connection {

@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use homeward_placement::OrderId;
-use homeward_proto::{EVENT_TYPES, admin::Backlog, v1::Order};
+use homeward_proto::{EVENT_TYPES, admin::Backlog};
 use tokio_postgres::Row;
 
 use super::{
-    Connection, FOUND_BEHIND_FENCE, IS_WRITABLE, StoreError, column, decode, delete_some, keys::order_id_from, readable,
+    Connection, FOUND_BEHIND_FENCE, IS_WRITABLE, StoreError, column, delete_some, keys::id_from, readable, snapshot,
 };
 use crate::domain::Event;
 
@@ -54,7 +54,8 @@ pub(crate) async fn take(
             update deliveries set claim = claim + 1, due_time = now() + make_interval(secs => $3)
             where {FOUND_BEHIND_FENCE} returning *
         )
-        select e.*, claim, attempts, extract(epoch from now() - d.create_time)::float8 as age
+        select e.*, claim, attempts, extract(epoch from now() - d.create_time)::float8 as age,
+            (select document from orders where (slot, id) = (d.slot, d.order_id)) as its_order
         from d, lateral (
             select * from events where (slot, order_id, order_version) = (d.slot, d.order_id, d.order_version) offset 0
         ) e"
@@ -69,11 +70,11 @@ pub(crate) async fn take(
             time: row.get("create_time"),
             idempotency_key: row.get("idempotency_key"),
             traceparent: row.get("traceparent"),
-            order: decode::<Order>(row.get("document"))?,
+            order: snapshot::read(row.get("document"), row.get("its_order"))?,
         };
         Ok(Delivery {
             event,
-            order_id: order_id_from(row.get("order_id"))?,
+            order_id: id_from(row.get("order_id"))?,
             attempts: row.get::<_, i32>("attempts") as u32,
             age: Duration::try_from_secs_f64(row.get("age")).unwrap_or_default(),
             claim: row.get("claim"),
@@ -87,8 +88,10 @@ pub(crate) async fn take(
 pub(crate) async fn finish(
     connection: &mut Connection,
     subscription: u64,
-    made: &[&Delivery],
+    made: &mut [&Delivery],
 ) -> Result<Vec<i16>, StoreError> {
+    // The order in which `save_commands()` locks them too.
+    made.sort_unstable_by_key(|each| each.order_id);
     let row = connection
         .query_one(
             "select end_deliveries($1, $2, $3, $4, $5, null)",

@@ -13,6 +13,9 @@ pub(crate) enum StoreError {
     /// Nothing ran.
     #[error("every database connection is in use")]
     Busy,
+    /// Nothing ran, because a queue is full or too slow.
+    #[error("{0}")]
+    Shed(&'static str),
     /// Another transaction held a lock for too long. Nothing committed.
     #[error("a lock was held for too long")]
     Contended,

@@ -1,4 +1,4 @@
-//! The `inbox` table. `save_command()` writes the row of the message that has the effect.
+//! The `inbox` table. `save` writes the row of the message that has the effect.
 
 use std::time::Duration;
 

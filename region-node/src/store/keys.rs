@@ -1,47 +1,91 @@
 //! The `idempotency_keys` table.
 
-use homeward_placement::OrderId;
-use homeward_proto::{
-    Refusal,
-    v1::{KeyState, Order},
-};
+use homeward_placement::{Id, IdKind, OrderId};
+use homeward_proto::{Refusal, v1::KeyState};
 use tokio_postgres::Row;
 use uuid::Uuid;
 
 use super::{
-    Connection, StoreError, decode,
+    Batched, Connection, Database, StoreError, column, decode,
     slots::{self, Fenced},
+    snapshot,
 };
-use crate::domain::{Key, KeyRecord, Retained};
+use crate::domain::{Key, KeyRecord, Retained, Stored};
 
-/// `None` if the row's outer join found no record.
-pub(super) fn record_in(row: &Row) -> Result<Option<KeyRecord>, StoreError> {
-    let Some(state) = row.get::<_, Option<&str>>("state").map(state_named).transpose()? else { return Ok(None) };
-    let is_expired = row.get::<_, Option<bool>>("expired").unwrap_or(false);
-    let answer_in = |answer: &[u8]| {
-        if state == KeyState::Succeeded { decode::<Order>(answer).map(Ok) } else { decode::<Refusal>(answer).map(Err) }
-    };
-    let answer = row.get::<_, Option<&[u8]>>("answer").map(answer_in).transpose()?;
-    let fingerprint = row.get::<_, Option<Vec<u8>>>("fingerprint").filter(|_| !is_expired);
-    Ok(Some(KeyRecord {
-        state,
-        reason: row.get::<_, Option<String>>("reason").unwrap_or_default(),
-        order_id: row.get::<_, Option<Uuid>>("order_id").map(order_id_from).transpose()?,
-        expire_time: row.get("expire_time"),
-        retained: fingerprint.map(|fingerprint| Retained { fingerprint, answer }),
+/// Reads what a request with this key is decided on. A row that cannot be read fails only its own request.
+pub(crate) struct Lookup(pub(crate) Key);
+
+impl Batched for Lookup {
+    type Output = Fenced<Stored>;
+    const NAME: &str = "key reader";
+
+    fn identity(&self) -> impl Ord {
+        &self.0
+    }
+
+    async fn run(database: &Database, batch: &[&Self]) -> Result<Vec<Fenced<Stored>>, StoreError> {
+        read(&mut database.command_connection().await?, &column(batch, |lookup| &lookup.0)).await
+    }
+}
+
+pub(crate) async fn look_up(connection: &mut Connection, key: &Key) -> Fenced<Stored> {
+    read(connection, &[key]).await?.remove(0)
+}
+
+/// One statement, so that a key, its order and its slot's home are from one moment.
+async fn read(connection: &mut Connection, keys: &[&Key]) -> Result<Vec<Fenced<Stored>>, StoreError> {
+    let sql = "select h.*, k.*, (
+            select document from orders
+            where (slot, id, tenant_id) = (wanted.slot, coalesce(k.order_id, wanted.order_id), wanted.tenant_id)
+        )
+        from unnest($1::smallint[], $2::text[], $3::text[], $4::text[], $5::uuid[])
+            with ordinality as wanted (slot, tenant_id, operation, key, order_id, ordinal)
+        cross join lateral (select * from slot_homes where slot = wanted.slot offset 0) h
+        left join lateral (
+            select state, reason, order_id, expire_time, expire_time <= now() as expired, fingerprint, answer
+            from idempotency_keys
+            where (slot, tenant_id, operation, key) = (wanted.slot, wanted.tenant_id, wanted.operation, wanted.key) offset 0
+        ) k on true
+        order by ordinal";
+    let rows = connection
+        .query_each(
+            keys.len(),
+            sql,
+            &[
+                &column(keys, |key| i16::from(key.slot())),
+                &column(keys, |key| &key.tenant),
+                &column(keys, |key| key.operation.to_string()),
+                &column(keys, |key| &key.text),
+                &column(keys, |key| key.operation.order().map(OrderId::uuid)),
+            ],
+        )
+        .await?;
+    Ok(column(&rows, |row| match slots::check(row) {
+        Ok(()) => stored_in(row).map(Ok),
+        Err(elsewhere) => Ok(Err(elsewhere)),
     }))
 }
 
-pub(crate) async fn look_up(connection: &mut Connection, key: &Key) -> Fenced<Option<KeyRecord>> {
-    let sql = "select h.*, state, reason, order_id, expire_time, expire_time <= now() as expired, fingerprint, answer
-               from slot_homes h
-               left join idempotency_keys k on (k.slot, k.tenant_id, k.operation, k.key) = ($1, $2, $3, $4)
-               where h.slot = $1";
-    let row = connection
-        .query_one(sql, &[&i16::from(key.slot()), &key.tenant, &key.operation.to_string(), &key.text])
-        .await?;
-    let record = record_in(&row)?;
-    Ok(slots::check(&row).map(|()| record))
+fn stored_in(row: &Row) -> Result<Stored, StoreError> {
+    let document = row.get::<_, Option<&[u8]>>("document");
+    let Some(state) = row.get::<_, Option<&str>>("state").map(state_named).transpose()? else {
+        return Ok(Stored { record: None, order: document.map(decode).transpose()? });
+    };
+    let is_expired = row.get::<_, Option<bool>>("expired").unwrap_or(false);
+    let answer_in = |answer: &[u8]| match state {
+        KeyState::Succeeded => snapshot::read(answer, document).map(Ok),
+        _ => Ok(Err(decode::<Refusal>(answer)?)),
+    };
+    let answer = row.get::<_, Option<&[u8]>>("answer").map(answer_in).transpose()?;
+    let fingerprint = row.get::<_, Option<Vec<u8>>>("fingerprint").filter(|_| !is_expired);
+    let record = KeyRecord {
+        state,
+        reason: row.get::<_, Option<String>>("reason").unwrap_or_default(),
+        order_id: row.get::<_, Option<Uuid>>("order_id").map(id_from).transpose()?,
+        expire_time: row.get("expire_time"),
+        retained: fingerprint.map(|fingerprint| Retained { fingerprint, answer }),
+    };
+    Ok(Stored { record: Some(record), order: None })
 }
 
 /// Records an unseen key as abandoned, if the fence allows. `look_up` tells whether it or a command came first.
@@ -64,6 +108,6 @@ pub(super) fn state_named(name: &str) -> Result<KeyState, StoreError> {
     KeyState::from_name(name).ok_or_else(|| StoreError::Newer(format!("a key in the state {name}")))
 }
 
-pub(super) fn order_id_from(stored: Uuid) -> Result<OrderId, StoreError> {
+pub(super) fn id_from<K: IdKind>(stored: Uuid) -> Result<Id<K>, StoreError> {
     stored.try_into().map_err(|error| StoreError::Rejected(format!("{stored} {error}")))
 }

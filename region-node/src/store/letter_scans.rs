@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use homeward_placement::OrderId;
+use homeward_placement::LetterId;
 use homeward_proto::{
     admin::{ErrorClass, LetterGroup, LetterState},
     peer::{ScanLetters, ScannedLetters},
@@ -28,10 +28,10 @@ const MATCHES: &str = "(slot in (select slot from slot_homes where is_home and s
 pub(crate) async fn scan(
     connection: &mut Connection,
     scan: &ScanLetters,
-    before: Option<OrderId>,
+    before: Option<LetterId>,
 ) -> Result<ScannedLetters, StoreError> {
     let filter = scan.filter.clone().unwrap_or_default();
-    let (asked, before) = (column(&scan.slots, |&slot| slot as i16), before.map_or(Uuid::max(), OrderId::uuid));
+    let (asked, before) = (column(&scan.slots, |&slot| slot as i16), before.map_or(Uuid::max(), LetterId::uuid));
     let is_open = matches!(filter.state(), LetterState::Unspecified | LetterState::Open | LetterState::FailedAgain);
     let (state, class) = (filter.state as i16, filter.error_class as i16);
     let [since, until] = [filter.since, filter.until].map(|time| SystemTime::try_from(time?).ok());

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use homeward_placement::{OrderId, Slot};
+use homeward_placement::{LetterId, ReplayId, Slot};
 use homeward_proto::{
     admin::{DeadLetter, LetterState},
     peer::StoreLetter,
@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::{
     Connection, IS_WRITABLE, StoreError, column, decode, delete_some,
-    keys::order_id_from,
+    keys::id_from,
     slots::{self, Fenced},
 };
 
@@ -53,7 +53,7 @@ pub(super) fn letter_in(row: &Row) -> Result<DeadLetter, StoreError> {
 }
 
 /// Skips those that are there. The caller's transaction must have fenced their slots.
-pub(crate) async fn insert(connection: &mut Connection, new: &[(OrderId, StoreLetter)]) -> Result<(), StoreError> {
+pub(crate) async fn insert(connection: &mut Connection, new: &[(LetterId, StoreLetter)]) -> Result<(), StoreError> {
     let sql = "insert into dead_letters (slot, id, subscription_id, payload, document,
             first_seen_time, order_id, order_version, error_class, subscription, tenant_id, type, cause)
         select * from unnest($1::smallint[], $2::uuid[], $3::bigint[], $4::bytea[], $5::bytea[],
@@ -84,7 +84,7 @@ pub(crate) async fn insert(connection: &mut Connection, new: &[(OrderId, StoreLe
         .map(drop)
 }
 
-pub(crate) async fn get(connection: &mut Connection, id: OrderId) -> Fenced<Option<StoreLetter>> {
+pub(crate) async fn get(connection: &mut Connection, id: LetterId) -> Fenced<Option<StoreLetter>> {
     let sql = format!(
         "select h.*, document || changes as current, payload, subscription_id, {HELD} as held
         from slot_homes h left join dead_letters r on (r.slot, r.id) = ($1, $2) where h.slot = $1"
@@ -104,16 +104,17 @@ pub(crate) async fn get(connection: &mut Connection, id: OrderId) -> Fenced<Opti
 /// For a batch, or a repair. `None` if the letter is closed or claimed, that batch has sent it, or the fence refuses.
 pub(crate) async fn claim(
     connection: &mut Connection,
-    id: OrderId,
-    claimant: OrderId,
+    id: LetterId,
+    replay: Option<ReplayId>,
     lease: Duration,
 ) -> Result<Option<Right>, StoreError> {
     let sql = "update dead_letters set claim = claim + 1, lease_end = now() + make_interval(secs => $4)
         where (slot, id) = ((select unnest(fence(array[$1::smallint]))), $2)
-            and is_open and lease_end < now() and replay_id is distinct from $3
+            and is_open and lease_end < now() and (replay_id = $3) is not true
         returning claim";
-    let rows =
-        connection.query(sql, &[&i16::from(id.slot()), &id.uuid(), &claimant.uuid(), &lease.as_secs_f64()]).await?;
+    let rows = connection
+        .query(sql, &[&i16::from(id.slot()), &id.uuid(), &replay.map(ReplayId::uuid), &lease.as_secs_f64()])
+        .await?;
     Ok(rows.first().map(|row| Right::Claim(row.get(0))))
 }
 
@@ -132,11 +133,11 @@ pub(crate) async fn name_successor(
 /// Sets the fields that `change` has, ends any lease, and returns the ids of the letters that it could change.
 pub(crate) async fn change(
     connection: &mut Connection,
-    ids: &[OrderId],
+    ids: &[LetterId],
     right: Right,
     change: &DeadLetter,
     followers: Followers,
-) -> Result<Vec<OrderId>, StoreError> {
+) -> Result<Vec<LetterId>, StoreError> {
     let sql = "with changed as (
             update dead_letters set
                 state = coalesce($4, state),
@@ -169,7 +170,7 @@ pub(crate) async fn change(
             ],
         )
         .await?;
-    row.get::<_, Vec<Uuid>>(0).into_iter().map(order_id_from).collect()
+    row.get::<_, Vec<Uuid>>(0).into_iter().map(id_from).collect()
 }
 
 /// Up to `limit` dead letters that have been open for longer than `retention`.
@@ -177,16 +178,11 @@ pub(crate) async fn overdue(
     connection: &mut Connection,
     retention: Duration,
     limit: i64,
-) -> Result<Vec<OrderId>, StoreError> {
+) -> Result<Vec<LetterId>, StoreError> {
     let sql = format!(
         "select id from dead_letters r where is_open and state_time < now() - make_interval(secs => $2) and {IS_WRITABLE} limit $1"
     );
-    connection
-        .query(&sql, &[&limit, &retention.as_secs_f64()])
-        .await?
-        .iter()
-        .map(|row| order_id_from(row.get(0)))
-        .collect()
+    connection.query(&sql, &[&limit, &retention.as_secs_f64()]).await?.iter().map(|row| id_from(row.get(0))).collect()
 }
 
 /// Deletes up to `limit` dead letters that have been closed for longer than `retention`.

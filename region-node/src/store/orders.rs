@@ -1,61 +1,16 @@
-//! The `orders` table, and the write that fills it.
-
-use std::time::Duration;
+//! Reading the `orders` table. `save` writes it.
 
 use homeward_placement::OrderId;
 use homeward_proto::{
     peer::{NotHome, ScanOrders, ScannedOrders},
     v1::{Order, OrderStatus},
 };
-use prost::Message;
 use uuid::Uuid;
 
 use super::{
-    Connection, StoreError, column, decode, keys,
+    Connection, StoreError, decode,
     slots::{self, Fenced},
 };
-use crate::domain::{KeyRecord, NewOrder};
-
-#[derive(Debug)]
-pub(crate) enum Written {
-    Created,
-    /// A record that cannot be read is its own command's trouble: the rest of the batch has committed.
-    KeyExists(Result<Box<KeyRecord>, StoreError>),
-    /// The slot is not served here, or its row is being changed.
-    FencedOut,
-}
-
-/// Commits the new orders in one transaction. The results are in the order of `batch`.
-pub(crate) async fn create(
-    connection: &mut Connection,
-    batch: &[&NewOrder],
-    retention: Duration,
-    expects_replays: bool,
-) -> Result<Vec<Written>, StoreError> {
-    let rows = connection
-        .query(
-            "select * from create_orders($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
-            &[
-                &column(batch, |new| i16::from(new.id.slot())),
-                &column(batch, |new| &new.order.tenant_id),
-                &column(batch, |new| &new.key),
-                &column(batch, |new| &new.fingerprint.bytes),
-                &column(batch, |new| new.id.uuid()),
-                &column(batch, |new| new.order.encode_to_vec()),
-                &column(batch, |new| &new.traceparent),
-                &column(batch, |new| &new.origin),
-                &(retention.as_millis() as i64),
-                &expects_replays,
-            ],
-        )
-        .await?;
-    let mut results = column(batch, |_| Written::Created);
-    for row in rows {
-        let record = keys::record_in(&row).map(|record| record.map(Box::new)).transpose();
-        results[row.get::<_, i32>("ordinal") as usize - 1] = record.map_or(Written::FencedOut, Written::KeyExists);
-    }
-    Ok(results)
-}
 
 pub(crate) async fn get(connection: &mut Connection, tenant: &str, id: OrderId) -> Fenced<Option<Order>> {
     let sql = "select h.*, o.document

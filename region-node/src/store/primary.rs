@@ -17,7 +17,7 @@ use tokio_postgres::types::{ToSql, Type};
 
 use super::{
     StoreError,
-    database::SEARCH_WITHIN,
+    pools::SEARCH_WITHIN,
     session::{Hosts, Session, Settings},
     standbys,
 };

@@ -1,27 +1,48 @@
 //! The `client_references` table.
 
 use homeward_placement::{OrderId, Slot};
+use tokio_postgres::Row;
 use uuid::Uuid;
 
 use super::{
-    Connection, StoreError,
-    keys::order_id_from,
+    Batched, Connection, Database, StoreError, column,
+    keys::id_from,
     slots::{self, Fenced},
 };
 
-/// Claims the reference if it is free or held by `replaces`, and the fence allows. `holder` tells who has it.
-pub(crate) async fn claim(
-    connection: &mut Connection,
-    tenant: &str,
-    reference: &str,
-    order: OrderId,
-    replaces: Option<OrderId>,
-) -> Result<(), StoreError> {
-    let sql = "insert into client_references as held (slot, tenant_id, reference, order_id)
-               select unnest(fence(array[$1::smallint])), $2, $3, $4
-               on conflict (slot, tenant_id, reference) do update set order_id = excluded.order_id where held.order_id = $5";
-    let slot = i16::from(Slot::of_key(tenant, reference));
-    connection.query(sql, &[&slot, &tenant, &reference, &order.uuid(), &replaces.map(OrderId::uuid)]).await.map(drop)
+/// Claims a reference if it is free or held by `replaces`, and the fence allows. Its result is who holds it now.
+pub(crate) struct Claim {
+    pub(crate) tenant: String,
+    pub(crate) reference: String,
+    pub(crate) order: OrderId,
+    pub(crate) replaces: Option<OrderId>,
+}
+
+impl Batched for Claim {
+    type Output = Fenced<Option<OrderId>>;
+    const NAME: &str = "reference writer";
+
+    fn identity(&self) -> impl Ord {
+        (&self.tenant, &self.reference)
+    }
+
+    async fn run(database: &Database, batch: &[&Self]) -> Result<Vec<Self::Output>, StoreError> {
+        let mut connection = database.batch_connection().await?;
+        let rows = connection
+            .query_each(
+                batch.len(),
+                "select * from claim_references($1, $2, $3, $4, $5)",
+                &[
+                    &column(batch, |claim| i16::from(Slot::of_key(&claim.tenant, &claim.reference))),
+                    &column(batch, |claim| &claim.tenant),
+                    &column(batch, |claim| &claim.reference),
+                    &column(batch, |claim| claim.order.uuid()),
+                    &column(batch, |claim| claim.replaces.map(OrderId::uuid)),
+                ],
+            )
+            .await?;
+        Ok(column(&rows, holder_in))
+    }
 }
 
 /// The caller's transaction must have fenced the reference's slot.
@@ -42,7 +63,10 @@ pub(crate) async fn holder(connection: &mut Connection, tenant: &str, reference:
     let sql = "select h.*, r.order_id
                from slot_homes h left join client_references r on (r.slot, r.tenant_id, r.reference) = ($1, $2, $3)
                where h.slot = $1";
-    let row = connection.query_one(sql, &[&i16::from(Slot::of_key(tenant, reference)), &tenant, &reference]).await?;
-    let holder = row.get::<_, Option<Uuid>>("order_id").map(order_id_from).transpose()?;
-    Ok(slots::check(&row).map(|()| holder))
+    holder_in(&connection.query_one(sql, &[&i16::from(Slot::of_key(tenant, reference)), &tenant, &reference]).await?)
+}
+
+fn holder_in(row: &Row) -> Fenced<Option<OrderId>> {
+    let holder = row.get::<_, Option<Uuid>>("order_id").map(id_from).transpose()?;
+    Ok(slots::check(row).map(|()| holder))
 }

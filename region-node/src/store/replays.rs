@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use homeward_placement::OrderId;
+use homeward_placement::{LetterId, ReplayId};
 use homeward_proto::{
     admin::{Replay, ReplayItem, ReplayResult, ReplayState},
     peer::{ScanReplays, ScannedReplays},
@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::{
     Connection, FOUND_BEHIND_FENCE, IS_WRITABLE, StoreError, column, decode,
-    keys::order_id_from,
+    keys::id_from,
     known,
     slots::{self, Fenced},
 };
@@ -22,7 +22,7 @@ use crate::domain::replay::expire_time;
 /// Does nothing if the batch is there. The caller's transaction must have fenced its slot.
 pub(crate) async fn insert(
     connection: &mut Connection,
-    id: OrderId,
+    id: ReplayId,
     replay: &Replay,
     letters: &[Uuid],
 ) -> Result<(), StoreError> {
@@ -38,7 +38,7 @@ pub(crate) async fn insert(
         .map(drop)
 }
 
-pub(crate) async fn get(connection: &mut Connection, id: OrderId) -> Fenced<Option<Replay>> {
+pub(crate) async fn get(connection: &mut Connection, id: ReplayId) -> Fenced<Option<Replay>> {
     let sql =
         "select h.*, document from slot_homes h left join replays r on (r.slot, r.id) = ($1, $2) where h.slot = $1";
     let row = connection.query_one(sql, &[&i16::from(id.slot()), &id.uuid()]).await?;
@@ -47,14 +47,17 @@ pub(crate) async fn get(connection: &mut Connection, id: OrderId) -> Fenced<Opti
 }
 
 /// Reads a batch and the database's time, and keeps others from changing it until the transaction ends.
-pub(crate) async fn lock(connection: &mut Connection, id: OrderId) -> Result<Option<(Replay, SystemTime)>, StoreError> {
+pub(crate) async fn lock(
+    connection: &mut Connection,
+    id: ReplayId,
+) -> Result<Option<(Replay, SystemTime)>, StoreError> {
     let sql = "select document, now() from replays where (slot, id) = ($1, $2) for update";
     let rows = connection.query(sql, &[&i16::from(id.slot()), &id.uuid()]).await?;
     rows.first().map(|row| Ok((replay_in(row)?, row.get(1)))).transpose()
 }
 
 /// Only for a batch that this transaction has fenced and locked. One that stays active keeps its lease.
-pub(crate) async fn update(connection: &mut Connection, id: OrderId, replay: &Replay) -> Result<(), StoreError> {
+pub(crate) async fn update(connection: &mut Connection, id: ReplayId, replay: &Replay) -> Result<(), StoreError> {
     let sql = "update replays set state = $3, document = $4,
             holder = case when $5 then holder end,
             due_time = case when not $5 then $6 when holder is null then now() else due_time end
@@ -72,7 +75,7 @@ pub(crate) async fn take_due(
     connection: &mut Connection,
     holder: Uuid,
     lease: Duration,
-) -> Result<Option<OrderId>, StoreError> {
+) -> Result<Option<ReplayId>, StoreError> {
     let sql = format!(
         "with found as materialized (
             select ctid as place, slot from replays r where due_time <= now() and {IS_WRITABLE}
@@ -80,18 +83,13 @@ pub(crate) async fn take_due(
         )
         update replays set holder = $1, due_time = now() + make_interval(secs => $2) where {FOUND_BEHIND_FENCE} returning id"
     );
-    connection
-        .query(&sql, &[&holder, &lease.as_secs_f64()])
-        .await?
-        .first()
-        .map(|row| order_id_from(row.get(0)))
-        .transpose()
+    connection.query(&sql, &[&holder, &lease.as_secs_f64()]).await?.first().map(|row| id_from(row.get(0))).transpose()
 }
 
 /// False if the lease is not, or may no longer be, this holder's.
 pub(crate) async fn renew_lease(
     connection: &mut Connection,
-    id: OrderId,
+    id: ReplayId,
     holder: Uuid,
     lease: Duration,
 ) -> Result<bool, StoreError> {
@@ -103,14 +101,14 @@ pub(crate) async fn renew_lease(
 /// Oldest first: the items after `after` whose result is at most `up_to`.
 pub(crate) async fn items(
     connection: &mut Connection,
-    id: OrderId,
-    after: Option<OrderId>,
+    id: ReplayId,
+    after: Option<LetterId>,
     up_to: ReplayResult,
     limit: usize,
 ) -> Result<Vec<ReplayItem>, StoreError> {
     let sql = "select letter_id, result, detail from replay_items
         where (slot, replay_id) = ($1, $2) and letter_id > $3 and result <= $4 order by letter_id limit $5";
-    let (slot, after) = (i16::from(id.slot()), after.map_or(Uuid::nil(), OrderId::uuid));
+    let (slot, after) = (i16::from(id.slot()), after.map_or(Uuid::nil(), LetterId::uuid));
     let rows = connection.query(sql, &[&slot, &id.uuid(), &after, &(up_to as i16), &(limit as i64)]).await?;
     Ok(column(&rows, |row| ReplayItem {
         dead_letter_id: row.get::<_, Uuid>(0).to_string(),
@@ -122,7 +120,7 @@ pub(crate) async fn items(
 /// Stores the results that are news, and returns them. Only for a batch that this transaction has fenced and locked.
 pub(crate) async fn record(
     connection: &mut Connection,
-    id: OrderId,
+    id: ReplayId,
     items: &[ReplayItem],
 ) -> Result<Vec<ReplayResult>, StoreError> {
     let sql = "update replay_items old set result = new.result, detail = new.detail
@@ -149,12 +147,12 @@ pub(crate) async fn record(
 pub(crate) async fn scan(
     connection: &mut Connection,
     scan: &ScanReplays,
-    before: Option<OrderId>,
+    before: Option<ReplayId>,
 ) -> Result<ScannedReplays, StoreError> {
     let sql = "select document from replays
         where id < $2 and (slot in (select slot from slot_homes where is_home and slot = any($1))) is true
         order by id desc limit $3";
-    let (asked, before) = (column(&scan.slots, |&slot| slot as i16), before.map_or(Uuid::max(), OrderId::uuid));
+    let (asked, before) = (column(&scan.slots, |&slot| slot as i16), before.map_or(Uuid::max(), ReplayId::uuid));
     connection.begin_snapshot().await?;
     let rows = connection.query(sql, &[&asked, &before, &i64::from(scan.max_replays)]).await?;
     let missing = slots::not_home(connection, &asked).await?;

@@ -4,7 +4,7 @@ use homeward_placement::Slot;
 use homeward_proto::peer::{NotHome, Ownership, Phase, SlotState};
 use tokio_postgres::Row;
 
-use super::{Connection, StoreError, column, connection::Parameters};
+use super::{Connection, StoreError, backfills, column, connection::Parameters};
 
 /// A read's result, or the redirect if the region did not serve the slot in that read's snapshot.
 pub(crate) type Fenced<T> = Result<Result<T, NotHome>, StoreError>;
@@ -60,6 +60,7 @@ pub(crate) async fn create(connection: &mut Connection, own_region: &str, homes:
                from generate_series(0, 4095) slot
                left join unnest($2::text[]) with ordinality as homes (owner, ordinal) on ordinal = slot + 1";
     connection.query(sql, &[&own_region, &homes]).await?;
+    backfills::skip_in_new_slots(connection).await?;
     connection.query("analyze slots", &[]).await.map(drop)
 }
 

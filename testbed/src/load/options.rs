@@ -26,6 +26,8 @@ pub struct LoadOptions {
     pub references: f64,
     /// The share of orders that are then shipped and delivered, or cancelled.
     pub changes: f64,
+    /// No card is declined, no reference is contested, and no order is cancelled.
+    pub whole_life: bool,
     /// Subscribe the cluster's sample consumer, and audit what it gets.
     pub events: bool,
     /// Fixes what is done with the first key, the second, and so on. The keys themselves are new in every run.

@@ -16,6 +16,7 @@ pub(super) struct Terms {
     payments: f64,
     references: f64,
     changes: f64,
+    is_whole_life: bool,
     pub(super) has_events: bool,
 }
 
@@ -26,6 +27,7 @@ impl Terms {
             payments: options.payments,
             references: options.references,
             changes: options.changes,
+            is_whole_life: options.whole_life,
             has_events: options.events,
         }
     }
@@ -37,20 +39,22 @@ impl Terms {
     /// With Stripe's test cards, which the simulator knows too.
     pub(super) fn payment(self, key: KeyNumber) -> Option<Payment> {
         let draw = self.draw(1, key);
-        let method = if draw < self.payments * DECLINED_SHARE { "pm_card_chargeDeclined" } else { "pm_card_visa" };
+        let is_declined = !self.is_whole_life && draw < self.payments * DECLINED_SHARE;
+        let method = if is_declined { "pm_card_chargeDeclined" } else { "pm_card_visa" };
         (draw < self.payments).then(|| Payment { payment_method: method.to_owned(), ..Payment::default() })
     }
 
     /// The number of the key's reference.
     pub(super) fn reference(self, key: KeyNumber) -> Option<usize> {
-        Some(key / KEYS_PER_REFERENCE).filter(|&group| self.draw(2, group) < self.references)
+        Some(if self.is_whole_life { key } else { key / KEYS_PER_REFERENCE })
+            .filter(|&group| self.draw(2, group) < self.references)
     }
 
     /// The statuses that the key's order is taken through once it is confirmed.
     pub(super) fn changes(self, key: KeyNumber) -> &'static [OrderStatus] {
         match self.draw(3, key) {
             draw if draw >= self.changes => &[],
-            draw if draw < self.changes * CANCELLED_SHARE => &[OrderStatus::Cancelled],
+            draw if !self.is_whole_life && draw < self.changes * CANCELLED_SHARE => &[OrderStatus::Cancelled],
             _ => &[OrderStatus::Shipped, OrderStatus::Delivered],
         }
     }

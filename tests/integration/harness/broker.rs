@@ -167,8 +167,11 @@ impl Front {
         let failure = (StatusCode::INTERNAL_SERVER_ERROR, r#"{"__type": "InternalFailure"}"#);
         {
             let mut state = self.state.lock().unwrap();
-            state.calls.push(action.to_owned());
-            (!state.failing.contains(&action)).then_some(()).ok_or(failure)?;
+            // A batch of deletes counts as so many deletes.
+            let action = action.replace("DeleteMessageBatch", "DeleteMessage");
+            let count = if action == "DeleteMessage" { request["Entries"].as_array().map_or(1, Vec::len) } else { 1 };
+            state.calls.extend(vec![action.clone(); count]);
+            (!state.failing.contains(&&*action)).then_some(()).ok_or(failure)?;
         }
         // A long poll would outlive a killed node, and take a message with it.
         if request.as_object_mut().unwrap().remove("WaitTimeSeconds").is_some() {

@@ -49,6 +49,13 @@ impl FakeSqs {
                 return json!({"Attributes": {"ApproximateNumberOfMessages": queue.len().to_string()}});
             }
             "DeleteMessage" => queue.retain(|message| request["ReceiptHandle"] != message.receipt()),
+            "DeleteMessageBatch" => {
+                let entries = request["Entries"].as_array().unwrap();
+                assert!((1..=10).contains(&entries.len()), "{request}");
+                queue.retain(|message| entries.iter().all(|entry| entry["ReceiptHandle"] != message.receipt()));
+                let deleted: Vec<_> = entries.iter().map(|entry| json!({"Id": entry["Id"]})).collect();
+                return json!({"Successful": deleted, "Failed": []});
+            }
             "ChangeMessageVisibility" => {
                 let current = queue.iter_mut().filter(|message| request["ReceiptHandle"] == message.receipt());
                 current.for_each(|message| message.hidden_until = hidden_until);

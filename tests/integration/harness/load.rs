@@ -19,6 +19,7 @@ pub(crate) fn retrying_load() -> LoadOptions {
         payments: 0.0,
         references: 0.0,
         changes: 0.0,
+        whole_life: false,
         events: false,
         seed: 1,
     }

@@ -19,7 +19,7 @@ async fn a_backfill_meets_each_row_once_through_a_failure_a_kill_and_a_move() {
     let reader = cluster.database("us").await;
     reader.batch_execute("begin isolation level repeatable read; select from slots limit 1").await.unwrap();
     let fail_part_way = format!(
-        "if (select rows_filled from backfill_progress where slot = its_slot and slot = {slot}) > 0 then raise 'no further'; end if"
+        "if (select rows_filled from backfill_progress where (slot, slot, name) = (its_slot, {slot}, 'count')) > 0 then raise 'no further'; end if"
     );
     for region in REGIONS {
         cluster.add_backfill(region, if region == "us" { &fail_part_way } else { "null" }).await;

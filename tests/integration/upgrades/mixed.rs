@@ -79,6 +79,7 @@ impl Shop {
         assert_passes_audit(&cluster, &record).await;
         cluster.settle().await;
         assert_eq!(cluster.count_in("eu", "orders").await, 0);
+        cluster.assert_columns_match_documents().await;
         (cluster, tally.errors.into_keys().collect())
     }
 }

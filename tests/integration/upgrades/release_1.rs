@@ -109,6 +109,7 @@ async fn its_data_opens_answers_the_same_and_finishes_its_work() {
     let finished = cluster.operate("upgrade finish --as ann --reason tested --yes").await;
     assert_eq!([&finished["level"], &finished["done"]], [&json!(2), &json!(true)]);
     assert_eq!(cluster.count("membership where level = 2").await, 3);
+    cluster.assert_columns_match_documents().await;
     let entry = &cluster.operate("audit").await["entries"][0];
     assert_eq!(
         ["action", "actor", "reason", "result"].map(|name| text(&entry[name])),

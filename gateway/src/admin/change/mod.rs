@@ -11,16 +11,16 @@ use homeward_proto::{
     Refusal,
     admin::{ChangeTopologyRequest, ChangeTopologyResponse, RegionSpec, change_topology_request::Change},
     peer::{Join, Phase, Topology},
+    validation::Faults,
 };
 use tokio::time::Instant;
 
 pub(super) use self::{edit::lose_region, words::in_words};
 use super::{
-    region_spec::Candidate,
+    region_spec::{Candidate, check_spec, check_weight},
     survey::Survey,
     topology::{commit, read_newest_topology},
 };
-use crate::validation::Faults;
 
 pub(super) async fn change_topology(
     homes: &Homes,
@@ -92,10 +92,10 @@ fn checked_change(request: &ChangeTopologyRequest) -> Result<&Change, Refusal> {
     let mut faults = Faults::default();
     match &request.change {
         None => faults.add("change", "is required"),
-        Some(Change::AddRegion(spec)) => faults.region_spec("add_region", spec),
-        Some(Change::SetAddresses(spec)) => faults.region_spec("set_addresses", spec),
+        Some(Change::AddRegion(spec)) => check_spec(&mut faults, "add_region", spec),
+        Some(Change::SetAddresses(spec)) => check_spec(&mut faults, "set_addresses", spec),
         Some(Change::SetWeights(weights)) => {
-            weights.weights.values().for_each(|&weight| faults.weight("weight", weight))
+            weights.weights.values().for_each(|&weight| check_weight(&mut faults, "weight", weight))
         }
         Some(Change::Pin(pin)) => faults.unless(Slot::new(pin.slot).is_some(), "pin.slot", "must be 0 to 4095"),
         Some(Change::RemoveRegion(_) | Change::SetPaused(_) | Change::Abort(_)) => {}

@@ -1,6 +1,6 @@
 //! Going on after a region has lost data. Every step can be repeated, so an interrupted command is simply run again.
 
-mod heirs;
+mod new_owners;
 mod reference;
 
 use std::{
@@ -15,16 +15,16 @@ use homeward_proto::{
     Reason, Refusal,
     admin::{AcceptLossRequest, AcceptLossResponse, LossKind, Move},
     peer::{Describe, ReportSlots, SettleLoss, SlotState, Topology},
+    validation::Faults,
 };
 use tokio::time::Instant;
 
-use self::heirs::{EPOCH_LEAP, Verdict, verdict};
+use self::new_owners::{EPOCH_LEAP, Verdict, verdict};
 pub(super) use self::reference::release_reference;
 use super::{
     change::lose_region,
     topology::{commit, read_newest_topology},
 };
-use crate::validation::Faults;
 
 const DESCRIBE_WITHIN: Duration = Duration::from_secs(3);
 
@@ -75,8 +75,8 @@ pub(super) async fn accept(
     }
 
     if !is_plan {
-        for (heir, states) in inherited.iter().filter(|(heir, _)| **heir != name) {
-            homes.call_region(heir, settle(states.clone(), false), deadline).await?;
+        for (new_owner, states) in inherited.iter().filter(|(new_owner, _)| **new_owner != name) {
+            homes.call_region(new_owner, settle(states.clone(), false), deadline).await?;
             homes.learn_owners(states);
         }
         match restored {
@@ -87,9 +87,9 @@ pub(super) async fn accept(
             None => drop(commit(homes, next, deadline).await?),
         }
     }
-    let as_move = |(heir, states): (&&str, &Vec<SlotState>)| Move {
+    let as_move = |(new_owner, states): (&&str, &Vec<SlotState>)| Move {
         source: name.to_owned(),
-        target: (*heir).to_owned(),
+        target: (*new_owner).to_owned(),
         slots: states.iter().map(|state| state.slot).collect(),
         approximate_rows: 0,
     };

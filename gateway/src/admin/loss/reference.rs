@@ -7,10 +7,11 @@ use homeward_proto::{
     admin::{ReleaseReferenceRequest, ReleaseReferenceResponse},
     peer::ReleaseReference,
     v1::GetOrderRequest,
+    validation::Faults,
 };
 use tokio::time::Instant;
 
-use crate::{orders::holder_of, validation::Faults};
+use crate::orders::holder_of;
 
 pub(crate) async fn release_reference(
     homes: &Homes,

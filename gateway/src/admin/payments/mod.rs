@@ -12,12 +12,13 @@ use homeward_proto::{
     },
     peer::{CommandFilter, ReadTimeline, ScanCommands},
     v1::LookupKeyRequest,
+    validation::Faults,
 };
 use tokio::time::Instant;
 
 pub(super) use self::compare::Comparer;
 use super::paging::{gaps_in_words, newest_page};
-use crate::{orders::holder_of, validation::Faults};
+use crate::orders::holder_of;
 
 const COMMANDS_PER_PAGE: u32 = 100;
 

@@ -22,10 +22,11 @@ const LIVE_SLOTS: &str = "select slot from slots where phase in ('serving', 'cop
 const ORDERS: &str = "
     select slot, id, document from orders
     where tenant_id = $1 and position($2 in document) > 0";
-const CREATED_EVENTS: &str = "
-    select slot, order_id, document from events
-    where type = 'created' and position($1 in document) > 0";
-const EVENTS: &str = "select slot, order_id, document, order_version from events where position($1 in document) > 0";
+/// An event need not have its own copy of its order.
+const EVENTS: &str = "
+    select slot, order_id, coalesce(o.document, e.document), order_version
+    from events e left join lateral (select document from orders where (slot, id) = (e.slot, e.order_id) offset 0) o on true
+    where position($1 in coalesce(o.document, e.document)) > 0";
 /// A tombstone keeps all that this reads. Each key is looked up, since a join on a table that has just filled can take seconds.
 const KEY_RECORDS: &str = "
     select slot, order_id, ordinal
@@ -89,7 +90,8 @@ impl<'a> Snapshot<'a> {
             let query = format!("{ORDERS} and status = {}", status as i32);
             rows.extend(self.live_rows(|_| table, &query, &[tenant, &stamp], stamped_key).await?);
         }
-        rows.extend(self.live_rows(|_| Table::CreatedEvent, CREATED_EVENTS, &[&stamp], stamped_key).await?);
+        let created = format!("{EVENTS} and type = 'created'");
+        rows.extend(self.live_rows(|_| Table::CreatedEvent, &created, &[&stamp], stamped_key).await?);
 
         if record.terms.has_events || record.tally.changes > 0 {
             let versioned = |row: &tokio_postgres::Row| Table::Event { version: row.get(3) };

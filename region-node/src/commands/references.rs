@@ -1,0 +1,50 @@
+//! A `client_reference`'s own home, where orders claim it. `domain::lifecycle` has the claimant's side.
+
+use homeward_placement::Slot;
+use homeward_proto::peer::{ClaimReference, Done, ReferenceHolder, ReleaseReference};
+use tokio::time::Instant;
+
+use super::Commands;
+use crate::{
+    call::{CallError, parse_id, parse_optional_id},
+    ownership::slot_wait::SlotWait,
+    store::{self, references::Claim},
+};
+
+impl Commands {
+    pub(crate) async fn hold_reference(
+        &self,
+        claim: ClaimReference,
+        deadline: Instant,
+    ) -> Result<ReferenceHolder, CallError> {
+        let (tenant, reference) = (&claim.tenant_id, &claim.client_reference);
+        let (contender, replaces) = (parse_optional_id(&claim.order_id)?, parse_optional_id(&claim.replaces)?);
+        let wait = SlotWait::new(&self.database, Slot::of_key(tenant, reference), deadline);
+        loop {
+            let holder = match contender {
+                None => store::references::holder(&mut self.database.connection().await?, tenant, reference).await??,
+                Some(order) => {
+                    let claim = Claim { tenant: tenant.clone(), reference: reference.clone(), order, replaces };
+                    self.claims.call(claim, Some(deadline)).await???
+                }
+            };
+            let was_fenced_out = contender.is_some() && (holder.is_none() || holder == replaces);
+            if !was_fenced_out {
+                return Ok(ReferenceHolder { order_id: holder.map(|id| id.to_string()).unwrap_or_default() });
+            }
+            wait.until_worth_retrying().await?;
+        }
+    }
+
+    pub(crate) async fn release_reference(
+        &self,
+        release: ReleaseReference,
+        deadline: Instant,
+    ) -> Result<Done, CallError> {
+        let (tenant, reference, holder) = (&release.tenant_id, &release.client_reference, parse_id(&release.order_id)?);
+        let mut connection = SlotWait::new(&self.database, Slot::of_key(tenant, reference), deadline).begin().await?;
+        store::references::release(&mut connection, tenant, reference, holder).await?;
+        connection.commit().await?;
+        Ok(Done {})
+    }
+}

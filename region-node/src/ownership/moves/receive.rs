@@ -1,0 +1,100 @@
+//! The target's side of a move. Each call may come late or twice; `step` then refuses it, and nothing changes.
+
+use homeward_handoff::{Event, step};
+use homeward_proto::{
+    Refusal,
+    peer::{BeginMove, Chunk, Done, Phase, SlotState, SlotStates},
+};
+use tokio::time::Instant;
+
+use super::{
+    Moves,
+    ledger::{LockedSlots, advance_each, entry_for, numbers},
+};
+use crate::{
+    call::CallError,
+    store::{self, Connection, StoreError, slot_tables::SlotTable},
+};
+
+impl Moves {
+    /// Acts on another region's rows, and returns ours.
+    pub(crate) async fn hear(&self, theirs: &[SlotState]) -> Result<Vec<SlotState>, StoreError> {
+        // Looks before it locks, because the lock would hold up the writers of a slot that is served here.
+        let own = store::slots::read(&mut self.database.move_connection().await?, &numbers(theirs)).await?;
+        let is_news =
+            |own: &SlotState| entry_for(own, theirs).is_some_and(|other| step(own, Event::Heard(other)).is_some());
+        if !own.iter().any(is_news) {
+            return Ok(own);
+        }
+        advance_each(&self.database, theirs, Event::Heard).await
+    }
+
+    pub(crate) async fn begin(&self, begin: BeginMove, deadline: Instant) -> Result<Done, CallError> {
+        let slots = numbers(&begin.slots);
+        if begin.slots.iter().any(|source| source.target != self.membership.region()) {
+            return Err(refuse("the move is meant for another region"));
+        }
+        // A begin proves that every earlier move has ended, so whatever those left here can go.
+        if self.hear(&begin.slots).await?.iter().any(|own| own.phase() == Phase::Cleaning) {
+            while !self.clean_batch(&slots).await? {
+                if Instant::now() >= deadline {
+                    return Err(refuse("an old copy is still being deleted"));
+                }
+            }
+        }
+
+        let mut locked = LockedSlots::lock(&self.database, &slots).await?;
+        if store::membership::hold_topology_version(&mut locked.connection).await? > begin.topology_version {
+            return Err(refuse("the move was planned from an older topology"));
+        }
+        check_schema(&mut locked.connection, &begin.schema).await?;
+        locked.advance(|own| entry_for(own, &begin.slots).map(Event::Begin)).await?;
+        let has_begun = |own: &SlotState| {
+            own.phase() == Phase::Incoming
+                && entry_for(own, &begin.slots).is_some_and(|source| source.epoch == own.epoch)
+        };
+        match locked.commit().await?.iter().find(|own| !has_begun(own)) {
+            Some(own) => Err(refuse(&format!("slot {} is {:?} at epoch {} there", own.slot, own.phase(), own.epoch))),
+            None => Ok(Done {}),
+        }
+    }
+
+    pub(crate) async fn apply(&self, chunk: Chunk) -> Result<SlotStates, CallError> {
+        let slots: Vec<_> = chunk.epochs.keys().map(|&slot| slot as i16).collect();
+        let last = !chunk.sums.is_empty();
+        let mut locked = LockedSlots::lock(&self.database, &slots).await?;
+        let event =
+            |own: &SlotState| Some(Event::Chunk { epoch: *chunk.epochs.get(&own.slot)?, number: chunk.number, last });
+        if locked.advance(event).await?.len() != slots.len() {
+            return Err(refuse("a chunk came twice, out of order or after its move had ended"));
+        }
+
+        let tables = store::slot_tables::all(&mut locked.connection).await?;
+        for part in &chunk.parts {
+            let table = tables
+                .iter()
+                .find(|table| table.name == part.table)
+                .ok_or_else(|| refuse("a table is unknown there"))?;
+            table.apply(&mut locked.connection, &slots, part).await?;
+        }
+        if last {
+            let sums = store::slot_tables::sums(&mut locked.connection, &tables, &slots).await?;
+            if let Some(sum) = chunk.sums.iter().find(|sum| !sums.contains(sum)) {
+                return Err(refuse(&format!("the copy of table {} differs from the original", sum.table)));
+            }
+        }
+        Ok(SlotStates { states: locked.commit().await? })
+    }
+}
+
+/// Returns this database's tables, if the sender's rows fit them.
+pub(super) async fn check_schema(connection: &mut Connection, senders: &str) -> Result<Vec<SlotTable>, CallError> {
+    let tables = store::slot_tables::all(connection).await?;
+    let differs =
+        || refuse("the two databases have different schemas; run `homeward migrate` of the newest release on both");
+    (store::slot_tables::schema(&tables) == senders).then_some(tables).ok_or_else(differs)
+}
+
+fn refuse(why: &str) -> CallError {
+    Refusal::conflict(why).into()
+}

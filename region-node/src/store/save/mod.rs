@@ -1,0 +1,89 @@
+//! The one way that a command changes anything: its key's record, its order, its progress, its event and its timeline,
+//! together. Many commands share one statement, and each is saved whole or not at all.
+
+mod plain_orders;
+mod rows;
+
+use std::{sync::Arc, time::Duration};
+
+use homeward_proto::{admin::Transition, levels};
+use prost::Message;
+
+use super::{Batched, Connection, Database, StoreError};
+use crate::{domain::Command, metrics::METRICS};
+
+pub(crate) struct Save {
+    pub(crate) command: Arc<Command>,
+    /// The timeline's next line.
+    pub(crate) transition: Option<Transition>,
+    /// If the command is open: how long until recovery may take it, and whether this node has it until then.
+    pub(crate) due_in: Duration,
+    pub(crate) is_leased: bool,
+    pub(crate) key_retention: Duration,
+    /// The database's.
+    pub(crate) level: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Saved,
+    /// Someone else has changed the command or its order, or has used its key.
+    Stale,
+    /// The slot is not served here, or its row is being changed.
+    Fenced,
+}
+
+impl Save {
+    fn makes_order_at_once(&self) -> bool {
+        self.command.saved.order_version == 0 && !self.command.is_open()
+    }
+
+    fn is_plain_order(&self) -> bool {
+        self.makes_order_at_once() && self.command.progress.message.is_none()
+    }
+
+    /// An order that is made in one commit keeps its only step in its own row, without what its id and its event tell.
+    fn origin(&self) -> Option<Vec<u8>> {
+        let step = self.transition.as_ref().filter(|_| self.makes_order_at_once())?;
+        let (actor, region, note) = (step.actor.clone(), step.region.clone(), step.note.clone());
+        Some(match self.level {
+            levels::FIRST => Transition { time: None, ..step.clone() }.encode_to_vec(),
+            _ => Transition { actor, region, note, ..Transition::default() }.encode_to_vec(),
+        })
+    }
+}
+
+impl Batched for Save {
+    type Output = Outcome;
+    const NAME: &str = "command writer";
+
+    fn identity(&self) -> impl Ord {
+        &self.command.key
+    }
+
+    fn bytes(&self) -> usize {
+        self.command.order.encoded_len()
+    }
+
+    async fn run(database: &Database, batch: &[&Self]) -> Result<Vec<Outcome>, StoreError> {
+        METRICS.batch_size.record(batch.len() as u64, &[]);
+        let outcomes = save(&mut database.batch_connection().await?, batch).await?;
+        if batch.iter().any(|save| save.command.event.is_some()) {
+            database.announce_events();
+        }
+        Ok(outcomes)
+    }
+}
+
+/// The batch must not be empty.
+pub(crate) async fn save(connection: &mut Connection, batch: &[&Save]) -> Result<Vec<Outcome>, StoreError> {
+    let refused = match batch.iter().all(|save| save.is_plain_order()) {
+        true => plain_orders::save(connection, batch).await?,
+        false => rows::save(connection, batch).await?,
+    };
+    let mut outcomes = vec![Outcome::Saved; batch.len()];
+    for (name, outcome) in [("fenced", Outcome::Fenced), ("stale", Outcome::Stale)] {
+        refused.get::<_, Vec<i32>>(name).into_iter().for_each(|number| outcomes[number as usize - 1] = outcome);
+    }
+    Ok(outcomes)
+}
