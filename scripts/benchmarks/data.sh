@@ -20,22 +20,35 @@ sum_of_regions() {
 # As in a database that grew over weeks, none of the filling's upkeep is left to do.
 fill() {
   sql "$1" <<SQL
+set homeward.newest_level = 2;
 do \$\$
 declare
     served smallint[] := array(select slot from slots where phase = 'serving' and slot = ${3:-slot});
     total integer := $2 * cardinality(served);
     model record;
+    new record;
 begin
-    select fingerprint, o.document, origin, traceparent into model
+    select fingerprint, answer, o.document, origin, traceparent into model
     from (select * from idempotency_keys limit 1) k
     join orders o on (o.slot, o.id) = (k.slot, k.order_id) join events e on (e.slot, e.order_id) = (k.slot, k.order_id);
     for lowest in 1 .. total by 1000 loop
-        perform create_orders(array_agg(slot), array_agg(text 'loadtest'), array_agg(key), array_agg(model.fingerprint),
+        select array_agg(slot) slots, array_agg(text 'loadtest') tenants, array_agg(key) keys,
             array_agg((lpad(to_hex((extract(epoch from clock_timestamp()) * 1000)::bigint), 12, '0') || '7'
-                || lpad(to_hex(slot::int), 3, '0') || right(replace(key, '-', ''), 16))::uuid),
-            array_agg(model.document), array_agg(model.traceparent), array_agg(model.origin), 2592000000)
+                || lpad(to_hex(slot::int), 3, '0') || right(replace(key, '-', ''), 16))::uuid) ids,
+            array_agg(model.fingerprint) fingerprints, array_agg(model.document) documents, array_agg(model.origin) origins,
+            array_agg(model.traceparent) traces, array_agg(900::bigint) totals, array_agg(now()) times,
+            array_agg(text 'USD') currencies, array_agg(left(key, 23)::bytea) customers
+        into new
         from (select served[1 + number % cardinality(served)] slot, gen_random_uuid()::text key
-              from generate_series(lowest, least(lowest + 999, total)) number) new;
+              from generate_series(lowest, least(lowest + 999, total)) number) each_order;
+        if to_regproc('save_plain_orders') is null then
+            -- The database is release 1's.
+            perform create_orders(new.slots, new.tenants, new.keys, new.fingerprints, new.ids, new.documents, new.traces,
+                new.origins, 2592000000);
+        else
+            perform save_plain_orders(new.slots, new.ids, new.tenants, new.keys, new.fingerprints, new.documents, new.origins,
+                new.traces, new.totals, new.times, new.currencies, new.customers, model.answer, 2592000);
+        end if;
         commit;
     end loop;
 end \$\$;
