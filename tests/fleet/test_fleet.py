@@ -112,7 +112,7 @@ def test_a_disk_that_fails_over_and_then_a_major_upgrade_need_no_operator(hosts,
     (moved / "postmaster.pid").unlink()
     hosts.run("touch", moved / "standby.signal")
     postgres = start(OLD_BIN, moved)
-    eventually(lambda: ask(admin_url.replace("=primary", "=any"), "select pg_promote()"))
+    eventually(lambda: ask(admin_url.replace("=primary", "=any"), "select pg_promote(wait => false)"))
     wait_for_timeline(url, 2)
     region.wait_until_it_takes_orders()
 

@@ -11,6 +11,7 @@ use homeward_proto::{
 use homeward_testbed::cluster::{
     DatabaseCopy,
     Member::{Node, Router},
+    promote_standby,
 };
 
 use crate::harness::{
@@ -242,7 +243,7 @@ async fn a_backup_is_verified_without_a_write_and_its_damage_is_named() {
     assert!(words.contains("eu of cluster") && words.contains("5 orders and 5 keys"), "{words}");
 
     let database = copy.connect().await.unwrap();
-    database.batch_execute("select pg_promote()").await.unwrap();
+    promote_standby(&database).await.unwrap();
     let damage = "delete from orders where id = (select id from orders order by id limit 1);
         update orders set document = 'x' where id in (select id from orders order by id limit 2);
         delete from slots where slot = (select min(slot) from slots where phase = 'elsewhere')";

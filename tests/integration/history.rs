@@ -3,7 +3,10 @@
 use std::{fs, process::Command};
 
 use homeward_proto::Reason;
-use homeward_testbed::cluster::Member::{Node, Postgres, Router};
+use homeward_testbed::cluster::{
+    Member::{Node, Postgres, Router},
+    promote_standby,
+};
 
 use crate::harness::{TestCluster, create, create_with_retries, eventually, keys_in, order_request, refusal, text};
 
@@ -115,7 +118,7 @@ async fn a_promoted_replica_that_lagged_is_noticed_and_loss_can_follow_loss() {
     // A passing problem is no ground to give a region up.
     let is_refused = async || cluster.refused("region accept-loss us --dry-run").await.contains("stop its nodes");
     eventually("the node's problem is the reason", is_refused).await;
-    cluster.execute("us", "select pg_promote()").await;
+    promote_standby(&cluster.database("us").await).await.unwrap();
     assert_is_noticed(&cluster, &key).await;
 
     // A second loss, of a region that the first has taken to an epoch that no other has stored.

@@ -7,6 +7,7 @@ use homeward_testbed::{
     cluster::{
         DatabaseCopy,
         Member::{Node, Postgres, Router},
+        promote_standby,
     },
     load::{Load, LoadOptions},
     proxy::{Link, Proxy},
@@ -40,13 +41,37 @@ impl Replica {
 
     /// Call it once the primary has stopped. The replica then answers at the primary's address.
     async fn take_over(&self, cluster: &TestCluster) -> Proxy {
-        self.copy.connect().await.unwrap().batch_execute("select pg_promote()").await.unwrap();
+        promote_standby(&self.copy.connect().await.unwrap()).await.unwrap();
         Proxy::start(cluster.address(Postgres("us")), self.copy.address(), Duration::ZERO).await.unwrap()
     }
 }
 
 async fn beats_in(database: &Client) -> i64 {
     database.query_one("select sum(beats)::bigint from lives", &[]).await.unwrap().get(0)
+}
+
+#[tokio::test]
+async fn a_standby_that_has_yet_to_replay_a_vacuum_is_promoted() {
+    let cluster = TestCluster::new().await;
+    let (replica, primary) = (Replica::start(&cluster).await, cluster.database("us").await);
+    let standby = replica.copy.connect().await.unwrap();
+    let is_true = async |query: &str| standby.query_one(query, &[]).await.unwrap().get(0);
+    standby.batch_execute("select pg_wal_replay_pause()").await.unwrap();
+    eventually("replay pauses", async || is_true("select pg_get_wal_replay_pause_state() = 'paused'").await).await;
+
+    primary.batch_execute("create table churn as select generate_series(1, 10) n").await.unwrap();
+    primary.batch_execute("delete from churn").await.unwrap();
+    eventually("the deleted rows are removed", async || {
+        primary.batch_execute("vacuum churn").await.unwrap();
+        primary.query_one("select pg_relation_size('churn') = 0", &[]).await.unwrap().get(0)
+    })
+    .await;
+    let end: String = primary.query_one("select pg_current_wal_lsn()::text", &[]).await.unwrap().get(0);
+    eventually("all has arrived", async || is_true(&format!("select pg_last_wal_receive_lsn() >= '{end}'")).await)
+        .await;
+
+    promote_standby(&standby).await.unwrap();
+    assert_eq!(standby.execute("insert into churn values (1)", &[]).await.unwrap(), 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]

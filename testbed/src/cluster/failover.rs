@@ -48,9 +48,7 @@ impl LocalCluster {
             positions.push((first_row(client, position).await.context("a standby does not detach")?, *standby, client));
         }
         let (_, heir, client) = positions.into_iter().max_by_key(|each| each.0).context("there is no standby")?;
-        first_row(client, "select 0::bigint where pg_promote()")
-            .await
-            .with_context(|| format!("cannot promote {heir}"))?;
+        promote_standby(client).await.with_context(|| format!("cannot promote {heir}"))?;
 
         self.primaries.lock().insert(region, heir);
         link.retarget(self.layout.address(heir));
@@ -69,7 +67,7 @@ impl LocalCluster {
         self.databases[&primary].make_standby()?;
         self.start(primary).await?;
         let client = self.databases[&primary].connect().await?;
-        first_row(&client, "select 0::bigint where pg_promote()").await.map(drop).context("cannot promote it")
+        promote_standby(&client).await.context("cannot promote it")
     }
 
     /// Kills the primary, and promotes a standby if the region still has two. The old primary then starts again.
@@ -88,6 +86,13 @@ impl LocalCluster {
         let (site, layout) = (self.region_named(region)?, self.layout);
         Ok(layout.members().filter(move |&member| layout.site_of(member) == site))
     }
+}
+
+/// Makes the server a primary, and waits until it is one.
+pub async fn promote_standby(standby: &Client) -> anyhow::Result<()> {
+    // A `pg_promote` that waits holds a snapshot, which can block the very replay that it waits for.
+    standby.batch_execute("select pg_promote(wait => false)").await?;
+    first_row(standby, "select 0::bigint where not pg_is_in_recovery()").await.map(drop)
 }
 
 /// Repeats a query of one number until it has a row.

@@ -36,6 +36,7 @@ pub use self::{
     commands::homeward_command,
     control::{Fault, Request},
     copy::DatabaseCopy,
+    failover::promote_standby,
     layout::{CopyAddresses, Layout, MAX_NODES, Member, PORT_SPAN, REGIONS, SPARE_REGION},
     options::ClusterOptions,
     secrets::Secrets,
