@@ -77,6 +77,8 @@ async fn assert_finds(
             let stop = CancellationToken::new();
             let load = Load::start(&cluster.file(), options.clone(), &stop).await.unwrap();
             chaos.inflict(&[upsets(round).into_iter().map(step).collect()], &stop).await.unwrap();
+            // A rebalance has only begun, and on a busy machine no slot has moved yet.
+            eventually("no slot is left to move", async || cluster.rebalance_status().await.moves.is_empty()).await;
             stop.cancel();
             let record = load.into_record().await;
             let unfinished = chaos.heal(Duration::from_secs(3)).await;
@@ -94,10 +96,10 @@ async fn assert_finds(
 async fn without_the_fence_orders_are_found_lost_or_doubled() {
     let cluster = cluster().await;
     edit_function(&cluster, "fence", &[("return writable;", "return wanted;")]).await;
-    let rebalances = |_| {
-        [("us", 0.5), ("eu", 0.5), ("us", 2.0)].map(|(region, weight)| Upset::Rebalance(region.into(), weight)).into()
-    };
-    assert_finds(&cluster, retrying_load(), rebalances, &[Check::Lost, Check::Duplicates]).await;
+    // Callers that never pause, so that some write reaches a slot's old home just after its last copy.
+    let options = LoadOptions { retries: false, ..retrying_load() };
+    let rebalance = |_| vec![Upset::Rebalance("us".into(), 0.25)];
+    assert_finds(&cluster, options, rebalance, &[Check::Lost, Check::Duplicates]).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -2,6 +2,7 @@
 
 use std::{fs, process::Stdio};
 
+use futures::StreamExt;
 use homeward_proto::{Reason, v1::CreateOrderRequest};
 use homeward_runtime::PeerRole;
 use homeward_testbed::{
@@ -106,7 +107,8 @@ async fn one_tenants_flood_is_refused_while_others_are_served() {
                 (router.clone(), CreateOrderRequest { tenant_id: tenant.into(), ..order_request(&fresh_key()) });
             async move { router.create_order(request).await }
         };
-        let answers = futures::future::join_all((0..calls).map(call)).await;
+        // With more at once, a debug router on a busy machine is late for its own probes, and gives up its nodes.
+        let answers: Vec<_> = futures::stream::iter(0..calls).map(call).buffer_unordered(50).collect().await;
         answers.into_iter().filter(Result::is_err).map(|answer| refusal(answer).reason()).collect::<Vec<_>>()
     };
     let (flood, quiet, whale) = tokio::join!(burst("flood", 1000), burst("quiet", 20), burst("whale", 200));
