@@ -130,7 +130,7 @@ async fn large_orders_and_tombstones_move_with_the_slot_that_holds_the_topology(
     let cluster = TestCluster::with(|options| options.node_flags.push("--key-retention=1s".into())).await;
     let router = cluster.orders(Member::Router("us"));
     let large = |key: &String| CreateOrderRequest {
-        metadata: [("note".into(), key.repeat(5000))].into(),
+        metadata: [("note".into(), key.chars().cycle().take(210_000).collect())].into(),
         ..order_request(key)
     };
     let mut created = Vec::new();
