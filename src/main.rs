@@ -2,6 +2,7 @@
 
 mod audit;
 mod console;
+mod customer;
 mod dev;
 mod dlq;
 mod init;
@@ -18,6 +19,7 @@ mod region;
 mod remote;
 mod replay;
 mod settings;
+mod sheet;
 mod slot;
 mod status;
 mod subscription;
@@ -47,9 +49,12 @@ struct Cli {
 enum Command {
     /// Run a local cluster of three regions, each with its own Postgres, node and router
     Dev(dev::Args),
-    /// Create, read, cancel and advance orders
+    /// Create, find, change, export and import orders
     #[command(subcommand)]
     Order(order::Command),
+    /// Erase a customer's personal data
+    #[command(subcommand)]
+    Customer(customer::Command),
     /// Look up, mint and abandon idempotency keys
     #[command(subcommand)]
     Key(key::Command),
@@ -159,6 +164,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Dev(args) => dev::run(args).await,
         Command::Order(command) => order::run(command).await,
+        Command::Customer(command) => customer::run(command).await,
         Command::Key(command) => key::run(command).await,
         Command::Status(args) => status::status(args).await,
         Command::Locate(args) => status::locate(args).await,

@@ -12,6 +12,8 @@ pub(crate) enum Action<'a> {
     /// Of this tenant.
     ChangeOrders(&'a str),
     ReadOrders(&'a str),
+    ImportOrders(&'a str),
+    EraseCustomer(&'a str),
     /// To see what operators see of this tenant.
     Inspect(&'a str),
     ReadCluster,
@@ -60,6 +62,8 @@ impl Bearer {
         let (roles, tenant): (&[Role], _) = match action {
             Action::ChangeOrders(tenant) => (&[Caller], Some(tenant)),
             Action::ReadOrders(tenant) => (&[Caller, Viewer, Operator, Approver], Some(tenant)),
+            Action::ImportOrders(tenant) => (&[Caller, Operator], Some(tenant)),
+            Action::EraseCustomer(tenant) => (&[Operator], Some(tenant)),
             Action::Inspect(tenant) => (&[Viewer, Operator, Approver], Some(tenant)),
             Action::ReadCluster => (&[Viewer, Operator, Approver], None),
             Action::ChangeCluster => (&[Operator], None),

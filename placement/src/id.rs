@@ -38,6 +38,7 @@ id_types! {
     LetterId of DeadLetter or InvalidId;
     ReplayId of Replay or InvalidId;
     AuditId of AuditEntry or InvalidId;
+    ErasureId of Erasure or InvalidId;
 }
 
 #[derive(Debug, Default, PartialEq, Eq, thiserror::Error)]

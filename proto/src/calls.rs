@@ -48,7 +48,7 @@ peer_calls! {
         CommitTopology(peer::CommitTopology), AnnounceTopology(peer::AnnounceTopology), BeginMove(peer::BeginMove),
         AppendAudit(peer::AppendAudit), StoreLetter(peer::StoreLetter), StoreReplay(peer::StoreReplay),
         ConfirmMark(peer::ConfirmMark), ReleaseReference(peer::ReleaseReference),
-        FinishAdminRequest(peer::FinishAdminRequest);
+        FinishAdminRequest(peer::FinishAdminRequest), StoreErasure(peer::StoreErasure);
     AdminRequestClaim(peer::AdminRequestClaim) answers ClaimAdminRequest(peer::ClaimAdminRequest);
     Merged(peer::Merged) answers YieldSlots(peer::YieldSlots), MergeRows(peer::MergeRows);
     ScannedAudit(peer::ScannedAudit) answers ScanAudit(peer::ScanAudit);
@@ -65,6 +65,10 @@ peer_calls! {
     RefundOrder(v1::RefundOrderResponse) answers RefundOrder(v1::RefundOrderRequest);
     CapturePayment(v1::CapturePaymentResponse) answers CapturePayment(v1::CapturePaymentRequest);
     AmendOrder(v1::AmendOrderResponse) answers AmendOrder(v1::AmendOrderRequest);
+    ImportOrder(v1::ImportOrderResponse) answers ImportOrder(v1::ImportOrderRequest);
+    ErasedInSlots(peer::ErasedInSlots) answers EraseInSlots(peer::EraseInSlots);
+    ScannedErasures(peer::ScannedErasures) answers ScanErasures(peer::ScanErasures);
+    ReopenedErasures(admin::ReapplyErasuresResponse) answers ReopenErasures(peer::ReopenErasures);
     Refreshed(peer::Refreshed) answers RefreshOrder(peer::RefreshOrder);
     ReferenceHolder(peer::ReferenceHolder) answers ClaimReference(peer::ClaimReference);
     Timeline(admin::GetTimelineResponse) answers ReadTimeline(peer::ReadTimeline);
@@ -113,6 +117,7 @@ impl Call {
         match self {
             Self::CreateOrder(request) if request.payment.is_some() => Waits::ForProvider,
             Self::CreateOrder(request) if request.has_outside_steps() => Waits::ForOtherRegions,
+            Self::ImportOrder(request) if !request.client_reference.is_empty() => Waits::ForOtherRegions,
             Self::UpdateOrderStatus(request) if request.status() == v1::OrderStatus::Shipped => Waits::ForShipments,
             Self::CancelOrder(_) | Self::RefundOrder(_) | Self::CapturePayment(_) => Waits::ForProvider,
             Self::Reconcile(_) | Self::ReadIntents(_) | Self::RefreshOrder(_) => Waits::ForProvider,
@@ -138,6 +143,7 @@ impl Call {
         match self {
             Self::ScanOrders(_) | Self::ScanLetters(_) | Self::GetLetter(_) | Self::GetReplay(_) => Some(32),
             Self::ScanAudit(_) | Self::ScanCommands(_) | Self::ScanReplays(_) | Self::ReportSlots(_) => Some(8),
+            Self::ScanErasures(_) | Self::EraseInSlots(_) => Some(8),
             _ => None,
         }
     }
@@ -158,6 +164,7 @@ impl Call {
                 | Self::RefundOrder(_)
                 | Self::CapturePayment(_)
                 | Self::AmendOrder(_)
+                | Self::ImportOrder(_)
                 | Self::Reconcile(_)
                 | Self::RunMessage(_)
         )

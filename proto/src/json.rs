@@ -4,6 +4,7 @@ use prost::Name;
 use prost_reflect::{DynamicMessage, Kind, MessageDescriptor, SerializeOptions};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _, ser};
 use serde_json::{Error, Value};
+use serde_path_to_error::{Segment, Track};
 
 use crate::descriptors;
 
@@ -37,8 +38,18 @@ pub fn read<'a, T: Name + Default>(json: impl Deserializer<'a, Error = Error>) -
     refuse_null_numbers(&json, &descriptor::<T>()?, "").map(|()| message)
 }
 
+/// An error names the field in which it was found.
 fn transcode<'a, T: Name + Default>(json: impl Deserializer<'a, Error = Error>) -> Result<T, Error> {
-    DynamicMessage::deserialize(descriptor::<T>()?, json)?.transcode_to().map_err(Error::custom)
+    let mut track = Track::new();
+    let message =
+        DynamicMessage::deserialize(descriptor::<T>()?, serde_path_to_error::Deserializer::new(json, &mut track));
+    let path = track.path();
+    let message = message.map_err(|error| match path.iter().next_back() {
+        None | Some(Segment::Unknown) if path.iter().len() < 2 => error,
+        // The parser finds the line and column again at the end of the text.
+        _ => Error::custom(format_args!("{}: {error}", path.to_string().trim_end_matches(".?"))),
+    })?;
+    message.transcode_to().map_err(Error::custom)
 }
 
 /// Exports write `null` for an empty cell, and protobuf would read that as a price of zero.

@@ -120,6 +120,13 @@ pub fn pending(what: &str, level: u32) -> Refusal {
     Refusal::new(Reason::UpgradePending, why)
 }
 
+/// The refusal of something that finds orders by the columns that level 2 fills in.
+pub fn backfill_pending(what: &str) -> Refusal {
+    let why =
+        format!("{what} needs a backfill or an index that is not done; `homeward upgrade status` shows how far it is");
+    Refusal::new(Reason::UpgradePending, why)
+}
+
 /// The full name of each RPC, field and enum value, after that of its service or type.
 fn members(pool: &DescriptorPool) -> impl Iterator<Item = (String, String)> {
     let mut all = Vec::new();

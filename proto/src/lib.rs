@@ -7,6 +7,7 @@ pub mod json;
 pub mod levels;
 mod messages;
 mod names;
+pub mod personal_data;
 mod refusal;
 pub mod strict;
 pub mod validation;

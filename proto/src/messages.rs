@@ -5,9 +5,10 @@ use std::{fmt::Display, time::SystemTime};
 use homeward_placement::Slot;
 
 use crate::{
+    Refusal,
     admin::{Backlog, CallsInSecond, DeadLetter, LetterState, Replay, ReplayState, Subscription},
     peer::{Phase, Region, SlotState, Topology, run_message::Command},
-    v1::{AdjustmentKind, CreateOrderRequest, Order, OrderStatus, PaymentState},
+    v1::{AdjustmentKind, CreateOrderRequest, DisputeState, ImportOrderRequest, Order, OrderStatus, PaymentState},
 };
 
 pub const COMMAND_TYPE_PREFIX: &str = "homeward.command.";
@@ -54,7 +55,39 @@ impl CreateOrderRequest {
     }
 }
 
+impl ImportOrderRequest {
+    /// The request that made the order in the other system.
+    pub fn original(&self) -> CreateOrderRequest {
+        let it = self.clone();
+        CreateOrderRequest {
+            tenant_id: it.tenant_id,
+            idempotency_key: it.idempotency_key,
+            customer_id: it.customer_id,
+            currency: it.currency,
+            items: it.items,
+            metadata: it.metadata,
+            client_reference: it.client_reference,
+            payment: it.payment,
+            adjustments: it.adjustments,
+            shipping_address: it.shipping_address,
+        }
+    }
+}
+
+impl Refusal {
+    /// The detail of an `ORDER_NOT_FOUND` that names the last status of an order that retention has deleted.
+    pub const FINAL_STATUS: &str = "final_status";
+
+    pub fn status_of_deleted_order(&self) -> Option<OrderStatus> {
+        OrderStatus::from_name(self.details.get(Self::FINAL_STATUS)?)
+    }
+}
+
 impl Order {
+    pub fn is_in_dispute(&self) -> bool {
+        matches!(self.dispute_state(), DisputeState::Inquiry | DisputeState::NeedsResponse | DisputeState::UnderReview)
+    }
+
     /// Whether a command is open on it. Other commands wait for that one.
     pub fn is_busy(&self) -> bool {
         matches!(self.status(), OrderStatus::Pending | OrderStatus::Cancelling)

@@ -2,10 +2,15 @@
 //!
 //! A description never quotes the caller's text.
 
-use std::{collections::BTreeMap, fmt::Display};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+    time::{SystemTime, UNIX_EPOCH},
+};
 
 use homeward_placement::{Id, IdKind, OrderId, Slot};
 use iso_currency::Currency;
+use prost_types::Timestamp;
 use url::Url;
 
 use crate::{
@@ -13,16 +18,20 @@ use crate::{
     peer::run_message::Command,
     v1::{
         Address, Adjustment, AdjustmentKind, AmendOrderRequest, CancelOrderRequest, CapturePaymentRequest,
-        CreateOrderRequest, OrderStatus, Payment, RefundOrderRequest, UpdateOrderStatusRequest,
+        CreateOrderRequest, ImportOrderRequest, OrderStatus, Payment, RefundOrderRequest, UpdateOrderStatusRequest,
     },
 };
 
 pub const MAX_NAME_BYTES: usize = 255;
 pub const MAX_REMARK_BYTES: usize = 1000;
 pub const MAX_METADATA_ENTRIES: usize = 64;
+/// The provider lists 100 at a time. The rest is left for cancels, and for refunds by hand.
+pub const MAX_REFUNDS: usize = 50;
 const MAX_ITEMS: usize = 500;
 const MAX_ADJUSTMENTS: usize = 50;
 const MAX_ADDRESS_LINES: usize = 8;
+/// The end of the year 9999.
+const MAX_SECONDS: i64 = 253_402_300_799;
 
 /// Holds a queue's command to the same rules as a call, and gives the slot whose home runs it.
 pub fn check_command(command: &Command) -> Result<Slot, Refusal> {
@@ -69,7 +78,7 @@ impl Faults {
         }
     }
 
-    fn name(&mut self, field: impl Display, value: &str) {
+    pub fn name(&mut self, field: impl Display, value: &str) {
         match value.len() {
             0 => self.add(field, "is required"),
             1..=MAX_NAME_BYTES => self.text(field, value),
@@ -77,7 +86,7 @@ impl Faults {
         }
     }
 
-    fn optional_name(&mut self, field: impl Display, value: &str) {
+    pub fn optional_name(&mut self, field: impl Display, value: &str) {
         if !value.is_empty() {
             self.name(field, value);
         }
@@ -101,6 +110,14 @@ impl Faults {
         self.id(field, value)
     }
 
+    /// One that is absent is no fault. One before 1970 counts as the start of that year.
+    pub fn time(&mut self, field: &str, time: Option<Timestamp>) -> Option<SystemTime> {
+        let time = time?;
+        let is_valid = time.seconds <= MAX_SECONDS && (0..1_000_000_000).contains(&time.nanos);
+        self.unless(is_valid, field, "must be a valid time before the year 10000");
+        is_valid.then(|| SystemTime::try_from(time).map_or(UNIX_EPOCH, |time| time.max(UNIX_EPOCH)))
+    }
+
     /// Why an operator does what cannot be undone.
     pub fn required_reason(&mut self, reason: &str) {
         self.unless(!reason.trim().is_empty(), "reason", "is required");
@@ -120,10 +137,57 @@ impl Faults {
         parsed.filter(|_| self.0.is_empty()).ok_or_else(|| Refusal::violations(Reason::InvalidRequest, self.0))
     }
 
-    /// This and the next five check everything but the tenant and the key, and give the command's slot.
+    /// This and the next six check everything but the tenant and the key, and give the command's slot.
     pub fn create(&mut self, request: &CreateOrderRequest) -> Option<Slot> {
         self.new_order(request);
         Some(Slot::of_key(&request.tenant_id, &request.idempotency_key))
+    }
+
+    pub fn import(&mut self, request: &ImportOrderRequest) -> Option<Slot> {
+        use OrderStatus::{Cancelled, Confirmed, Delivered, Shipped, Unspecified};
+        let original = request.original();
+        self.time("create_time", request.create_time);
+        self.unless(
+            request.create_time.is_some_and(|time| time.seconds > 0),
+            "create_time",
+            "is required, from 1970 on",
+        );
+        let is_settled =
+            matches!(request.status.try_into(), Ok(Unspecified | Confirmed | Shipped | Delivered | Cancelled));
+        self.unless(is_settled, "status", "must be CONFIRMED, SHIPPED, DELIVERED or CANCELLED");
+        self.remark("tracking", &request.tracking);
+        if request.provider_reference.is_empty() {
+            let is_paid = request.payment.is_some() || request.captured_minor > Some(0) || !request.refunds.is_empty();
+            self.unless(
+                !is_paid,
+                "provider_reference",
+                "is required for an order with a payment, a capture or a refund",
+            );
+        } else {
+            self.identifier("provider_reference", &request.provider_reference);
+            self.imported_money(request, original.total_minor().unwrap_or(i64::MAX));
+        }
+        self.create(&original)
+    }
+
+    fn imported_money(&mut self, request: &ImportOrderRequest, total: i64) {
+        let (captured, refunds) = (request.captured_minor.unwrap_or(total), &request.refunds);
+        let least = i64::from(request.status() != OrderStatus::Cancelled);
+        let range = "must be from 1 to the order's total, or 0 for an order that is cancelled";
+        self.unless((least..=total).contains(&captured), "captured_minor", range);
+        if refunds.len() > MAX_REFUNDS {
+            return self.add("refunds", format_args!("must have at most {MAX_REFUNDS} entries"));
+        }
+        let mut seen = BTreeSet::new();
+        for (i, refund) in refunds.iter().enumerate() {
+            let reference = format!("refunds[{i}].provider_reference");
+            self.identifier(&reference, &refund.provider_reference);
+            self.unless(seen.insert(&refund.provider_reference), reference, "is that of an earlier refund");
+            self.unless(refund.amount_minor > 0, format_args!("refunds[{i}].amount_minor"), "must be at least 1");
+            self.remark(&format!("refunds[{i}].reason"), &refund.reason);
+        }
+        let refunded: i128 = refunds.iter().map(|refund| i128::from(refund.amount_minor)).sum();
+        self.unless(refunded <= captured.max(0).into(), "refunds", "must not add up to more than was captured");
     }
 
     pub fn cancel(&mut self, request: &CancelOrderRequest) -> Option<Slot> {

@@ -10,7 +10,7 @@ create type key_write as (
 );
 create type new_order as (
     number integer, tenant_id text, status smallint, document bytea, origin bytea,
-    total_minor bigint, create_time timestamptz, currency text, customer_id bytea
+    total_minor bigint, create_time timestamptz, currency text, customer_id bytea, provider_reference bytea, key text
 );
 create type order_change as (
     number integer, version bigint, status smallint, document bytea, provider_reference bytea,
@@ -104,9 +104,13 @@ begin
         where k.ctid = place and number <> all(refused);
     end if;
     if cardinality(new_orders) > 0 then
-        insert into orders (slot, id, tenant_id, version, status, document, origin, total_minor, create_time, currency, customer_id)
+        insert into orders (
+            slot, id, tenant_id, version, status, document, origin,
+            total_minor, create_time, currency, customer_id, customer_digest, provider_reference, create_key
+        )
         select slot_of[number], order_of[number], tenant_id, 1, status, document, origin,
-            total_minor, create_time, currency, storable_text(customer_id)
+            total_minor, create_time, currency, storable_text(customer_id), customer_digest(customer_id),
+            storable_text(provider_reference), key
         from unnest(new_orders) where number <> all(refused);
     end if;
     if cardinality(changed_orders) > 0 then
@@ -204,9 +208,11 @@ begin
         return;
     end if;
 
-    insert into orders (slot, id, tenant_id, version, status, document, origin, total_minor, create_time, currency, customer_id)
+    insert into orders (
+        slot, id, tenant_id, version, status, document, origin, total_minor, create_time, currency, customer_id, customer_digest, create_key
+    )
     select slot_of[i], order_of[i], tenant_of[i], 1, 2, document_of[i], origin_of[i],
-        total_of[i], time_of[i], currency_of[i], storable_text(customer_of[i])
+        total_of[i], time_of[i], currency_of[i], storable_text(customer_of[i]), customer_digest(customer_of[i]), key_of[i]
     from generate_subscripts(slot_of, 1) i where i <> all(refused);
 
     insert into events (slot, order_id, order_version, type, idempotency_key, traceparent, document)

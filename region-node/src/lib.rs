@@ -7,6 +7,7 @@
 //!
 //! - `peer` takes each call to its use case.
 //! - `commands` runs orders and payments, and `messaging` sends events and takes commands from a queue.
+//! - `removal` erases customers, and deletes what is past its retention.
 //! - `ownership` knows which slots are served here, and moves them.
 //! - `store` has all the SQL.
 //! - `domain` has the rules, and does no I/O.
@@ -19,6 +20,7 @@ mod messaging;
 mod metrics;
 mod ownership;
 mod peer;
+mod removal;
 mod settings;
 mod store;
 
@@ -73,6 +75,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         homeward_gateway::check_queue_url(url).map_err(|fault| anyhow!("`command_queue` {fault}"))?;
     }
     let (outbox, letters, replays) = messaging::start(&settings.messages, &database, &homes, &membership, &public)?;
+    let erasures = removal::start(&settings.retention, &database, &homes, &membership, &background);
     commands.serve_provider_webhook(&settings.payments, &security, &public).await?;
     background.drive(Monitor(membership.clone()));
     background.drive(SelfCheck::new(membership.clone()));
@@ -92,6 +95,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
             outbox,
             letters,
             replays,
+            erasures,
             moves,
             calls: CallLog::default(),
             upgrade,

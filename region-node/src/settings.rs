@@ -8,7 +8,7 @@ use homeward_client::ClusterSettings;
 use homeward_gateway::GatewaySettings;
 use homeward_runtime::ProcessSettings;
 
-use crate::domain::Retries;
+use crate::{domain::Retries, store::retention::Kind};
 
 const SIMULATOR_SECRET: &str = "sk_test_simulator";
 const MAX_RETENTION: Duration = Duration::from_secs(100 * 31_557_600);
@@ -46,6 +46,41 @@ pub struct Settings {
 
     #[command(flatten)]
     pub(crate) messages: MessageSettings,
+
+    #[command(flatten)]
+    pub(crate) retention: RetentionSettings,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Retention (what is not set is kept for good)")]
+pub(crate) struct RetentionSettings {
+    /// Delete events that are older than this, once they are delivered
+    #[arg(long, value_name = "DURATION", value_parser = parse_retention)]
+    event_retention: Option<Duration>,
+
+    /// Delete the progress of commands that finished longer ago than this. Their keys stay
+    #[arg(long, value_name = "DURATION", value_parser = parse_retention)]
+    command_retention: Option<Duration>,
+
+    /// Delete timelines whose last step is older than this
+    #[arg(long, value_name = "DURATION", value_parser = parse_retention)]
+    timeline_retention: Option<Duration>,
+
+    /// Delete delivered, cancelled and failed orders that have not changed for this long, once their keys have expired
+    #[arg(long, value_name = "DURATION", value_parser = parse_retention)]
+    order_retention: Option<Duration>,
+}
+
+impl RetentionSettings {
+    pub(crate) fn that_are_set(&self) -> impl Iterator<Item = (Kind, Duration)> {
+        let all = [
+            (Kind::Events, self.event_retention),
+            (Kind::Commands, self.command_retention),
+            (Kind::Timelines, self.timeline_retention),
+            (Kind::Orders, self.order_retention),
+        ];
+        all.into_iter().filter_map(|(kind, length)| Some((kind, length?)))
+    }
 }
 
 /// What the command engine takes from the others.
@@ -202,7 +237,6 @@ fn parse_retention(text: &str) -> Result<Duration, String> {
     duration_within(text, Duration::from_secs(1), MAX_RETENTION)
 }
 
-/// Each end checks the copy in statements of at most five seconds.
 fn parse_freeze_timeout(text: &str) -> Result<Duration, String> {
     duration_within(text, Duration::from_millis(100), Duration::from_secs(20))
 }

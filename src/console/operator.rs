@@ -14,6 +14,7 @@ use homeward_proto::{
     Reason, Refusal,
     admin::{GetStatusRequest, GetStatusResponse, admin_service_client::AdminServiceClient},
     levels,
+    v1::order_service_client::OrderServiceClient,
 };
 use homeward_runtime::Authorized;
 use maud::{Markup, html};
@@ -33,7 +34,7 @@ use crate::remote::is_final;
 const STATUS_WITHIN: Duration = Duration::from_secs(3);
 
 pub(super) struct Operator {
-    admin: AdminServiceClient<Authorized>,
+    channel: Authorized,
     pub(super) status: GetStatusResponse,
     /// The address of the server that answers.
     pub(super) server: String,
@@ -42,7 +43,11 @@ pub(super) struct Operator {
 
 impl Operator {
     pub(super) fn admin(&self) -> AdminServiceClient<Authorized> {
-        self.admin.clone()
+        AdminServiceClient::new(self.channel.clone())
+    }
+
+    pub(super) fn orders(&self) -> OrderServiceClient<Authorized> {
+        OrderServiceClient::new(self.channel.clone())
     }
 
     /// Unwraps a call's answer, or makes its status a page.
@@ -102,7 +107,8 @@ impl Console {
         let mut failures = Vec::new();
         for index in (first..self.servers.len()).chain(0..first) {
             let (server, channel) = self.servers[index].clone();
-            let mut admin = AdminServiceClient::new(credentials.authorize(channel));
+            let channel = credentials.authorize(channel);
+            let mut admin = AdminServiceClient::new(channel.clone());
             match timeout(STATUS_WITHIN, admin.get_status(GetStatusRequest {})).await {
                 Ok(Ok(status)) => {
                     let status = status.into_inner();
@@ -110,7 +116,7 @@ impl Console {
                     let next = if status.slots_available == 0 { index + 1 } else { index };
                     self.current_server.store(next % self.servers.len(), Ordering::Relaxed);
                     let viewer = Viewer::new(&status, name, is_signed_in, path);
-                    return Ok(Operator { admin, status, server, viewer });
+                    return Ok(Operator { channel, status, server, viewer });
                 }
                 Ok(Err(status)) if is_final(&status) => return Err(status.into()),
                 Ok(Err(status)) => failures.push(format!("{server}: {}", status.message())),

@@ -1,4 +1,4 @@
-//! Creating many orders. Each has its own key, so the cluster is the only record of progress that a second run needs.
+//! Creating or importing many orders. Each has its own key, so the cluster is the only record of progress that a second run needs.
 
 use std::{
     hash::{BuildHasher, RandomState},
@@ -10,7 +10,7 @@ use anyhow::{bail, ensure};
 use futures::{StreamExt, stream};
 use homeward_proto::{
     Refusal, json,
-    v1::{CreateOrderRequest, CreateOrderResponse, order_service_client::OrderServiceClient},
+    v1::{CreateOrderRequest, CreateOrderResponse, ImportOrderRequest, order_service_client::OrderServiceClient},
 };
 use homeward_runtime::Authorized;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -30,7 +30,36 @@ const REST_AFTER_NO_ANSWER: Duration = Duration::from_millis(500);
 const KEY_LOCKS: usize = 4096;
 
 /// A line's number, and its order or why it has none.
-pub(super) type Line = (usize, Result<CreateOrderRequest, Refusal>);
+pub(super) type Line<T> = (usize, Result<T, Refusal>);
+
+type Client = OrderServiceClient<Authorized>;
+
+/// A request that makes an order. The answers to both kinds have the same fields.
+pub(super) trait NewOrder: Clone {
+    fn key(&self) -> &str;
+    async fn send(self, client: &mut Client) -> Result<CreateOrderResponse, Status>;
+}
+
+impl NewOrder for CreateOrderRequest {
+    fn key(&self) -> &str {
+        &self.idempotency_key
+    }
+
+    async fn send(self, client: &mut Client) -> Result<CreateOrderResponse, Status> {
+        Ok(client.create_order(self).await?.into_inner())
+    }
+}
+
+impl NewOrder for ImportOrderRequest {
+    fn key(&self) -> &str {
+        &self.idempotency_key
+    }
+
+    async fn send(self, client: &mut Client) -> Result<CreateOrderResponse, Status> {
+        let answer = client.import_order(self).await?.into_inner();
+        Ok(CreateOrderResponse { order: answer.order, replayed: answer.replayed, home_region: answer.home_region })
+    }
+}
 
 #[derive(Default)]
 struct Totals {
@@ -40,17 +69,22 @@ struct Totals {
     unsettled: usize,
 }
 
-pub(super) async fn create_all(lines: impl ExactSizeIterator<Item = Line>, remote: &Remote) -> anyhow::Result<()> {
+/// `made` is what to call a line that is no replay.
+pub(super) async fn send_all<T: NewOrder>(
+    lines: impl ExactSizeIterator<Item = Line<T>>,
+    made: &str,
+    remote: &Remote,
+) -> anyhow::Result<()> {
     let client = remote.orders().await?;
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} orders, {per_sec:0}, {eta} left")?;
     let (bar, mut totals) = (ProgressBar::new(lines.len() as u64).with_style(style), Totals::default());
     // If two lines have one key, the earlier must get there first.
     let (locks, hasher): (Vec<Mutex<()>>, _) = ((0..KEY_LOCKS).map(|_| Mutex::default()).collect(), RandomState::new());
-    let create = async |(line, request): Line| match request {
+    let create = async |(line, request): Line<T>| match request {
         Err(unreadable) => (line, String::new(), Err(unreadable.into())),
         Ok(request) => {
-            let _turn = locks[hasher.hash_one(&request.idempotency_key) as usize % KEY_LOCKS].lock().await;
-            (line, request.idempotency_key.clone(), create_with_retries(client.clone(), request).await)
+            let _turn = locks[hasher.hash_one(request.key()) as usize % KEY_LOCKS].lock().await;
+            (line, request.key().to_owned(), send_with_retries(client.clone(), request).await)
         }
     };
     let mut outcomes = pin!(stream::iter(lines).map(&create).buffered(AT_ONCE));
@@ -68,25 +102,22 @@ pub(super) async fn create_all(lines: impl ExactSizeIterator<Item = Line>, remot
             Err(refusal) if refusal.reason().retry_after().is_some() => &mut totals.unsettled,
             Err(_) => &mut totals.refused,
         } += 1;
-        let result = if remote.json { as_json(line, &key, &outcome)? } else { in_words(line, &key, &outcome) };
+        let result = if remote.json { as_json(line, &key, &outcome)? } else { in_words(line, &key, made, &outcome) };
         bar.suspend(|| print(result))?;
         bar.inc(1);
     }
     bar.finish_and_clear();
     let Totals { created, replayed, refused, unsettled } = totals;
-    eprintln!("{created} created, {replayed} replayed, {refused} refused, {unsettled} not settled yet.");
+    eprintln!("{created} {made}, {replayed} replayed, {refused} refused, {unsettled} not settled yet.");
     ensure!(refused + unsettled == 0, "not every line has its order; it is safe to run this again, with the same keys");
     Ok(())
 }
 
-async fn create_with_retries(
-    mut client: OrderServiceClient<Authorized>,
-    request: CreateOrderRequest,
-) -> Result<CreateOrderResponse, Status> {
+async fn send_with_retries(mut client: Client, request: impl NewOrder) -> Result<CreateOrderResponse, Status> {
     let mut attempt = 1;
     loop {
-        let status = match client.create_order(request.clone()).await {
-            Ok(response) => return Ok(response.into_inner()),
+        let status = match request.clone().send(&mut client).await {
+            Ok(response) => return Ok(response),
             Err(status) => status,
         };
         match Refusal::from_status(&status).map_or(Some(REST_AFTER_NO_ANSWER), |refusal| refusal.reason().retry_after())
@@ -98,11 +129,12 @@ async fn create_with_retries(
     }
 }
 
-fn in_words(line: usize, key: &str, outcome: &Result<CreateOrderResponse, Refusal>) -> String {
+fn in_words(line: usize, key: &str, made: &str, outcome: &Result<CreateOrderResponse, Refusal>) -> String {
     let what = match outcome {
         Ok(CreateOrderResponse { order, replayed, home_region }) => {
-            let id = order.as_ref().map_or("", |order| &order.id);
-            format!("{} {id} in {home_region}", if *replayed { "replayed" } else { "created" })
+            // A dry run makes no id.
+            let id = order.iter().filter(|order| !order.id.is_empty()).map(|order| format!(" {}", order.id));
+            format!("{}{} in {home_region}", if *replayed { "replayed" } else { made }, String::from_iter(id))
         }
         Err(refusal) => refusal.to_string(),
     };

@@ -5,7 +5,7 @@ use homeward_proto::v1::{
     UpdateOrderStatusRequest,
 };
 
-use super::{address::AddressFlags, order_rows, parse_entry, parse_status};
+use super::{address::AddressFlags, filter::parse_status, order_rows, parse_entry};
 use crate::{
     input::{Consent, Why},
     output::table,

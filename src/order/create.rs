@@ -68,7 +68,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         "--key and --reference are for one order; give each its own in the file"
     );
     let lines = entries.iter().map(|entry| (entry.line, entry.request().map(|request| args.apply_to(request))));
-    batch::create_all(lines, &args.remote).await
+    batch::send_all(lines, "created", &args.remote).await
 }
 
 impl Args {

@@ -1,8 +1,8 @@
 //! The orders in a file: JSON Lines, or JSON documents of which each is an order or an array of orders.
 
 use anyhow::{Context, ensure};
-use homeward_proto::{Refusal, json, v1::CreateOrderRequest};
-
+use homeward_proto::{Refusal, json};
+use prost::Name;
 use serde_json::{Deserializer, value::RawValue};
 
 /// One order's text.
@@ -13,7 +13,7 @@ pub(super) struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    pub(super) fn request(&self) -> Result<CreateOrderRequest, Refusal> {
+    pub(super) fn request<T: Name + Default>(&self) -> Result<T, Refusal> {
         json::from_str(self.text).map_err(|error| {
             // The parser counts lines from the start of this entry.
             let message = error.to_string();
@@ -64,10 +64,14 @@ fn documents(text: &str) -> anyhow::Result<Vec<Entry<'_>>> {
 
 #[cfg(test)]
 mod tests {
+    use homeward_proto::v1::CreateOrderRequest;
+
     use super::*;
 
     fn read(text: &str) -> Vec<(usize, String)> {
-        let outcome = |entry: &Entry| entry.request().map_or_else(|fault| fault.message, |order| order.tenant_id);
+        let outcome = |entry: &Entry| {
+            entry.request::<CreateOrderRequest>().map_or_else(|fault| fault.message, |order| order.tenant_id)
+        };
         entries(text).unwrap().iter().map(|entry| (entry.line, outcome(entry))).collect()
     }
 
@@ -81,6 +85,21 @@ mod tests {
             ("{\n \"tenant_id\": \"a\"\n}\n{\n \"tenantId\": \"b\"\n}\n", [1, 4]),
         ] {
             assert_eq!(read(text), [(lines[0], "a".to_owned()), (lines[1], "b".to_owned())], "{text}");
+        }
+    }
+
+    #[test]
+    fn a_fault_names_its_field() {
+        for (text, start) in [
+            (r#"{"items": [{}, {"quantity": "two"}]}"#, "items[1].quantity: "),
+            (r#"{"items": [{"unitPriceMinor": 4.5}]}"#, "items[0].unitPriceMinor: "),
+            (r#"{"customer_id": 7}"#, "customer_id: "),
+            (r#"{"metadata": {"gift": true}}"#, "metadata.gift: "),
+            (r#"{"adjustments": [{"kind": "tip"}]}"#, "adjustments[0].kind: "),
+            (r#"{"payment": {"card": "x"}}"#, "payment: unrecognized field name 'card'"),
+        ] {
+            let fault = &read(&format!("\n{text}"))[0].1;
+            assert!(fault.starts_with(&format!("line 2 is not an order: {start}")), "{fault}");
         }
     }
 

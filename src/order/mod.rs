@@ -4,13 +4,16 @@ mod address;
 mod batch;
 mod change;
 mod create;
+mod export;
 mod file;
+mod filter;
+mod import;
 mod words;
 
-use homeward_proto::v1::{GetOrderRequest, ListOrdersRequest, OrderStatus};
+use homeward_proto::v1::{GetOrderRequest, ListOrdersRequest};
 
-use self::words::page_in_words;
 pub(crate) use self::words::{money, order_rows};
+use self::{filter::Filter, words::page_in_words};
 use crate::{output::table, remote::Remote};
 
 #[derive(clap::Subcommand)]
@@ -33,11 +36,11 @@ pub(crate) enum Command {
     Change(change::Command),
     /// List a tenant's orders from all regions, newest first
     List {
+        #[command(flatten)]
+        filter: Filter,
+        /// While a region is down, list the orders of the others
         #[arg(long)]
-        tenant: String,
-        /// Only orders with this status, such as "confirmed"
-        #[arg(long, value_parser = parse_status)]
-        status: Option<OrderStatus>,
+        allow_partial: bool,
         #[arg(long, default_value_t = 50)]
         page_size: i32,
         /// Continue an earlier listing
@@ -46,6 +49,10 @@ pub(crate) enum Command {
         #[command(flatten)]
         remote: Remote,
     },
+    /// Write all of a tenant's orders in a range of time as CSV or JSON Lines, newest first
+    Export(export::Args),
+    /// Store a file of orders that another system took. Nothing is charged or announced, and their keys replay
+    Import(import::Args),
 }
 
 pub(crate) async fn run(command: Command) -> anyhow::Result<()> {
@@ -61,22 +68,14 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<()> {
             let response = remote.answer(remote.orders().await?.get_order(request).await)?;
             remote.show(&response, |response| table(&[], response.order.iter().flat_map(order_rows)))
         }
-        Command::List { tenant, status, page_size, page_token, remote } => {
-            let request = ListOrdersRequest {
-                tenant_id: tenant,
-                page_size,
-                page_token: page_token.unwrap_or_default(),
-                status: status.unwrap_or_default().into(),
-            };
+        Command::Export(args) => export::run(args).await,
+        Command::Import(args) => import::run(args).await,
+        Command::List { filter, allow_partial, page_size, page_token, remote } => {
+            let page_token = page_token.unwrap_or_default();
+            let request = ListOrdersRequest { page_size, page_token, allow_partial, ..filter.request() };
             remote.show(&remote.answer(remote.orders().await?.list_orders(request).await)?, page_in_words)
         }
     }
-}
-
-fn parse_status(text: &str) -> Result<OrderStatus, &'static str> {
-    // The long form is what `--json` prints.
-    OrderStatus::from_name(text.to_uppercase().trim_start_matches("ORDER_STATUS_"))
-        .ok_or("must be pending, confirmed, failed, shipped, delivered, cancelling or cancelled")
 }
 
 fn parse_entry(text: &str) -> Result<(String, String), &'static str> {

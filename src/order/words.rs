@@ -13,6 +13,7 @@ pub(crate) fn order_rows(order: &Order) -> Vec<[String; 2]> {
         ("why", joined(" ", [&order.failure_reason, &order.decline_code, &order.cancel_reason])),
         ("created", time(order.create_time)),
         ("updated", time(order.update_time.filter(|_| order.update_time != order.create_time))),
+        ("erased", time(order.erase_time)),
         ("customer", order.customer_id.clone()),
         ("total", money(order.total_minor)),
     ];
@@ -56,15 +57,17 @@ fn joined<'a>(separator: &str, parts: impl IntoIterator<Item = &'a String>) -> S
 }
 
 pub(super) fn page_in_words(page: &ListOrdersResponse) -> String {
-    if page.orders.is_empty() {
-        return "No orders.".to_owned();
-    }
-    let row = |order: &Order| {
-        let total = money(order.total_minor, &order.currency);
-        [order.id.clone(), time(order.create_time), order.status().name().to_owned(), total, order.customer_id.clone()]
+    let orders = match &page.orders[..] {
+        [] => "No orders.".to_owned(),
+        orders => table(&["ORDER", "CREATED", "STATUS", "TOTAL", "CUSTOMER"], orders.iter().map(summary)),
     };
-    let orders = table(&["ORDER", "CREATED", "STATUS", "TOTAL", "CUSTOMER"], page.orders.iter().map(row));
-    orders + &page_notes(&[], &page.next_page_token)
+    let gaps: Vec<_> = page.unreachable.iter().map(|region| format!("region {region} did not answer")).collect();
+    orders + &page_notes(&gaps, &page.next_page_token)
+}
+
+fn summary(order: &Order) -> [String; 5] {
+    let total = money(order.total_minor, &order.currency);
+    [order.id.clone(), time(order.create_time), order.status().name().to_owned(), total, order.customer_id.clone()]
 }
 
 pub(crate) fn money(minor: i64, currency: &str) -> String {

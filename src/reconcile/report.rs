@@ -14,6 +14,7 @@ use crate::{
     order::money,
     output::{print, table},
     remote::Remote,
+    sheet::{self, as_text},
 };
 
 #[derive(clap::Args)]
@@ -95,7 +96,7 @@ fn in_words(report: &ComparePaymentsResponse) -> String {
 }
 
 fn as_csv(differences: &[Difference]) -> anyhow::Result<String> {
-    let mut sheet = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(Vec::new());
+    let mut sheet = sheet::writer(Vec::new());
     sheet.write_record([
         "kind",
         "order_id",
@@ -121,10 +122,4 @@ fn as_csv(differences: &[Difference]) -> anyhow::Result<String> {
         ])?;
     }
     Ok(String::from_utf8(sheet.into_inner()?)?)
-}
-
-/// A spreadsheet runs a cell that starts like a formula, quoted or not. An apostrophe stops that.
-fn as_text(cell: &str) -> String {
-    let looks_like_formula = cell.starts_with(['\t', '\r']) || cell.trim_start().starts_with(['=', '+', '-', '@']);
-    format!("{}{cell}", if looks_like_formula { "'" } else { "" })
 }

@@ -27,7 +27,8 @@ use crate::harness::{TENANT, TestCluster, call_by_name, channel, order_request, 
 
 const ROLES: [&str; 4] = ["caller", "viewer", "operator", "approver"];
 const STAFF: &[&str] = &["viewer", "operator", "approver"];
-const SPANNING_TENANTS: [&str; 17] = [
+const SPANNING_TENANTS: [&str; 18] = [
+    "ReapplyErasures",
     "AcceptLoss",
     "ReleaseReference",
     "RepairSlots",
@@ -55,10 +56,16 @@ fn table() -> Vec<(&'static str, &'static [&'static str], Value)> {
     let item = json!({"sku": "tea", "quantity": 1});
     let order =
         json!({"tenant_id": TENANT, "idempotency_key": "k", "customer_id": "c", "currency": "USD", "items": [item]});
+    let mut import = order.clone();
+    import["create_time"] = json!("2020-01-01T00:00:00Z");
     let key = json!({"tenant_id": TENANT, "idempotency_key": "k"});
     let on_order = |field: &str, value: Value| json!({"tenant_id": TENANT, "idempotency_key": "k", "order_id": NO_SUCH_ORDER, field: value});
     vec![
         ("CreateOrder", &["caller"], order),
+        ("ImportOrder", &["caller", "operator"], import),
+        ("EraseCustomer", &["operator"], json!({"tenant_id": TENANT, "customer_id": "nobody", "reason": "r"})),
+        ("ListErasures", STAFF, json!({"tenant_id": TENANT})),
+        ("ReapplyErasures", &["operator"], json!({})),
         ("AbandonKey", &["caller"], key.clone()),
         ("CancelOrder", &["caller"], json!({"tenant_id": TENANT, "idempotency_key": "k", "order_id": NO_SUCH_ORDER})),
         (
@@ -203,6 +210,17 @@ async fn every_rpc_refuses_every_wrong_identity() {
                 );
             }
         }
+    }
+
+    // Whoever could name another tenant's payment could refund it.
+    let (.., mut paid) = table().into_iter().find(|(name, ..)| *name == "ImportOrder").unwrap();
+    (paid["idempotency_key"], paid["provider_reference"], paid["dry_run"]) =
+        (json!("paid"), json!("pi_1"), json!(true));
+    for (tenant, is_allowed) in [(TENANT, false), ("*", true)] {
+        let token = cluster.token(&claims_with("operator", "tenants", json!([tenant])));
+        let server = cluster.connect_with(cluster.address(Member::Router("us")), Some(&token));
+        let answer = call_by_name(server, "ImportOrder", Request::new(paid.clone())).await;
+        assert_eq!(answer.err().map(|status| status.code()), (!is_allowed).then_some(Code::PermissionDenied));
     }
     assert_eq!(cluster.count("orders").await, 1);
 }

@@ -10,25 +10,21 @@ use homeward_testbed::cluster::{
 
 use crate::harness::{TestCluster, create, create_with_retries, eventually, keys_in, order_request, refusal, text};
 
-async fn back_up(cluster: &TestCluster) {
-    cluster.terminate(Postgres("us")).await.unwrap();
-    assert!(
-        Command::new("cp")
-            .arg("-a")
-            .args([cluster.dir().join("us"), cluster.dir().join("backup")])
-            .status()
-            .unwrap()
-            .success()
-    );
-    cluster.start(Postgres("us")).await.unwrap();
-    cluster.wait_until_healthy().await.unwrap();
-}
+impl TestCluster {
+    pub(crate) async fn back_up(&self, region: &'static str) {
+        self.terminate(Postgres(region)).await.unwrap();
+        let copied = Command::new("cp").arg("-a").args([self.dir().join(region), self.dir().join("backup")]).status();
+        assert!(copied.unwrap().success());
+        self.start(Postgres(region)).await.unwrap();
+        self.wait_until_healthy().await.unwrap();
+    }
 
-async fn restore(cluster: &TestCluster) {
-    cluster.terminate(Postgres("us")).await.unwrap();
-    fs::remove_dir_all(cluster.dir().join("us")).unwrap();
-    fs::rename(cluster.dir().join("backup"), cluster.dir().join("us")).unwrap();
-    cluster.start(Postgres("us")).await.unwrap();
+    pub(crate) async fn restore(&self, region: &'static str) {
+        self.terminate(Postgres(region)).await.unwrap();
+        fs::remove_dir_all(self.dir().join(region)).unwrap();
+        fs::rename(self.dir().join("backup"), self.dir().join(region)).unwrap();
+        self.start(Postgres(region)).await.unwrap();
+    }
 }
 
 /// Retries a lost key from the first moment, which must never run, until the cause is shown.
@@ -53,7 +49,7 @@ async fn a_restored_database_serves_nothing_until_its_loss_is_accepted() {
     let cluster = TestCluster::new().await;
     let (router, keys) = (cluster.orders(Router("ap")), cluster.keys_homed_in("us", 2).await);
     let kept = create(&router, &keys[0]).await.unwrap().order;
-    back_up(&cluster).await;
+    cluster.back_up("us").await;
 
     // After the backup: an order, a slot that leaves with one, and a slot that comes.
     let lost = create_with_retries(&router, order_request(&keys[1])).await.unwrap().order;
@@ -63,7 +59,7 @@ async fn a_restored_database_serves_nothing_until_its_loss_is_accepted() {
     cluster.operate(&format!("rebalance pin {leaving} eu --yes")).await;
     cluster.operate(&format!("rebalance pin {coming} us --yes")).await;
     assert!(cluster.refused("region accept-loss us --reason r --yes").await.contains("shows no loss"));
-    restore(&cluster).await;
+    cluster.restore("us").await;
     assert_is_noticed(&cluster, &keys[1]).await;
     cluster.kill(Node("us", 0)).await.unwrap();
     cluster.start(Node("us", 0)).await.unwrap();
@@ -90,13 +86,13 @@ async fn a_restored_database_serves_nothing_until_its_loss_is_accepted() {
 async fn other_regions_notice_it_although_every_server_has_restarted() {
     let cluster = TestCluster::new().await;
     let key = cluster.key_homed_in("us").await;
-    back_up(&cluster).await;
+    cluster.back_up("us").await;
     create_with_retries(&cluster.orders(Router("ap")), order_request(&key)).await.unwrap();
     wait_until_witnessed(&cluster).await;
     for server in cluster.layout().servers() {
         cluster.kill(server).await.unwrap();
     }
-    restore(&cluster).await;
+    cluster.restore("us").await;
     cluster.start(Node("eu", 0)).await.unwrap();
     eventually("the witness is up", async || {
         cluster.fetch(Node("eu", 0), "/readyz").await.is_some_and(|(status, _)| status == 200)
@@ -111,10 +107,10 @@ async fn other_regions_notice_it_although_every_server_has_restarted() {
 async fn a_promoted_replica_that_lagged_is_noticed_and_loss_can_follow_loss() {
     let cluster = TestCluster::new().await;
     let key = cluster.key_homed_in("us").await;
-    back_up(&cluster).await;
+    cluster.back_up("us").await;
     create_with_retries(&cluster.orders(Router("ap")), order_request(&key)).await.unwrap();
     fs::write(cluster.dir().join("backup/standby.signal"), "").unwrap();
-    restore(&cluster).await;
+    cluster.restore("us").await;
     // A passing problem is no ground to give a region up.
     let is_refused = async || cluster.refused("region accept-loss us --dry-run").await.contains("stop its nodes");
     eventually("the node's problem is the reason", is_refused).await;

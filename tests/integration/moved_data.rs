@@ -12,6 +12,8 @@ use crate::harness::{
     Gate, TestCluster, create, create_with_retries, eventually, keys_in, order_request, peer_call, refusal,
 };
 
+const WAITING_FOR_A_SLOT: &str = "pg_stat_activity where wait_event = 'advisory'";
+
 /// Runs statements as a writer must: behind the slot's fence.
 async fn write(cluster: &TestCluster, slot: Slot, statements: &str) {
     let fenced = format!("do $$ begin assert fence('{{{slot}}}') <> '{{}}'; {statements}; end $$");
@@ -29,6 +31,7 @@ async fn every_table_either_moves_with_its_slot_or_is_known_to_stay() {
         staying,
         [
             "backfills",
+            "erasures",
             "lives",
             "membership",
             "move_problems",
@@ -97,9 +100,94 @@ async fn a_copy_that_differs_is_never_served() {
     cluster.wait_until_blocked_by("the copy of table orders differs").await;
     assert_eq!(create_with_retries(&router, order_request(&key)).await.unwrap().home_region, "us");
 
-    cluster.execute("eu", "drop trigger damage on orders").await;
+    cluster.execute("eu", "alter table orders disable trigger damage").await;
     cluster.settle().await;
     assert_eq!(cluster.count_in("eu", "orders where version = 1").await, 1);
+
+    // The freeze waits for this order's commit, so it is among the last changes.
+    let slot = cluster.slot_in("us").await;
+    cluster.execute("eu", "alter table orders enable trigger damage").await;
+    cluster.hold_orders_in("us").await;
+    let gate = Gate::before(&cluster, "eu", "incoming").await;
+    cluster.operate(&format!("rebalance pin {slot} eu --no-wait --yes")).await;
+    gate.reached().await;
+    let (late, ()) = tokio::join!(create_with_retries(&router, order_request(&keys_in(slot).next().unwrap())), async {
+        cluster.wait_until_held("us").await;
+        gate.open().await;
+        eventually("the freeze waits for it", async || cluster.count_in("us", WAITING_FOR_A_SLOT).await > 0).await;
+        cluster.release_orders_in("us").await;
+    });
+    assert_eq!(late.unwrap().home_region, "us");
+    let aborted = format!("slots where slot = {slot} and epoch > 2 and owner = 'us'");
+    eventually("the move is aborted", async || cluster.count_in("us", &aborted).await > 0).await;
+    cluster.execute("eu", "drop trigger damage on orders").await;
+    cluster.settle().await;
+    assert_eq!(cluster.count_in("eu", "orders where version = 1").await, 2);
+}
+
+#[tokio::test]
+async fn a_large_slot_is_checked_in_ranges_and_a_wave_that_fails_leaves_only_that_slot_behind() {
+    let cluster = TestCluster::new().await;
+    let slot = cluster.slot_in("us").await;
+    let table = "create table notes (slot smallint, id int, body bytea, primary key (slot, id)); select make_slot_table('notes')";
+    cluster.execute_everywhere(table).await;
+    // Three ranges.
+    let rows =
+        format!("insert into notes select {slot}, 2 * n, repeat('x', 8000)::bytea from generate_series(1, 1200) n");
+    write(&cluster, slot, &rows).await;
+
+    // Each is done to a row that arrived long before, or in a range that the source's rows do not reach.
+    let damage = "create sequence tries;
+        create function damage() returns trigger language plpgsql as $$ begin
+            case nextval('tries')
+                when 1 then update notes set body = 'other' where id = 1400;
+                when 2 then delete from notes where id = 2;
+                when 3 then insert into notes values (new.slot, 1401, '');
+                when 4 then insert into notes values (new.slot, 9000, '');
+                else null;
+            end case;
+            return null;
+        end $$;
+        create trigger damage after insert on notes for each row when (new.id = 2400) execute function damage()";
+    cluster.execute_everywhere(damage).await;
+    cluster.operate(&format!("rebalance pin {slot} eu --no-wait --yes")).await;
+    cluster.settle().await;
+    assert_eq!(cluster.count_in("eu", "tries where last_value = 5").await, 1);
+    assert_eq!(cluster.count_in("eu", "notes").await, 1200);
+    assert_eq!(cluster.count_in("eu", "notes where length(body) = 8000").await, 1200);
+
+    let small = cluster.slot_in("us").await;
+    write(&cluster, small, &format!("insert into notes values ({small}, 1, '')")).await;
+    cluster.execute_everywhere("alter table notes add check (id <> 1) not valid").await;
+    cluster.operate("region drain us --no-wait --yes").await;
+    let still_served = "slot_homes where is_home";
+    eventually("all the others have moved", async || cluster.count_in("us", still_served).await == 1).await;
+    cluster.wait_until_blocked_by(&format!("cannot move slot {small}")).await;
+}
+
+#[tokio::test]
+async fn a_sender_that_was_replaced_takes_nothing_from_the_next_moves_change_log() {
+    let cluster = TestCluster::new().await;
+    let (slot, router) = (cluster.slot_in("us").await, cluster.orders(Member::Router("us")));
+    let spy = "create table taken (epoch bigint);
+        create function spy() returns trigger language plpgsql as $$ begin
+            insert into taken select epoch from slots where slot = old.slot and phase = 'copying';
+            return null;
+        end $$;
+        create trigger spy after delete on slot_changes for each row execute function spy()";
+    cluster.execute("us", spy).await;
+    let gate = Gate::before(&cluster, "eu", "incoming").await;
+    cluster.operate(&format!("rebalance pin {slot} eu --no-wait --yes")).await;
+    gate.reached().await;
+
+    // As if another node had aborted the move, and had begun it again.
+    cluster.execute("us", &format!("update slots set epoch = 4 where slot = {slot}")).await;
+    create(&router, &keys_in(slot).next().unwrap()).await.unwrap();
+    assert!(cluster.count_in("us", "slot_changes").await > 0);
+    gate.open().await;
+    cluster.settle().await;
+    assert_eq!(cluster.count_in("us", "taken where epoch = 4").await, 0);
+    assert_eq!(cluster.count_in("eu", "orders").await, 1);
 }
 
 #[tokio::test]
@@ -112,11 +200,10 @@ async fn a_commit_that_is_open_across_the_freeze_is_replayed_at_the_new_home() {
     cluster.operate(&format!("rebalance pin {slot} eu --no-wait --yes")).await;
     gate.reached().await;
 
-    let waiting_for_the_slot = "pg_stat_activity where wait_event = 'advisory'";
     let (first, ()) = tokio::join!(create_with_retries(&router, order_request(&key)), async {
         cluster.wait_until_held("us").await;
         gate.open().await;
-        eventually("the freeze waits for it", async || cluster.count_in("us", waiting_for_the_slot).await > 0).await;
+        eventually("the freeze waits for it", async || cluster.count_in("us", WAITING_FOR_A_SLOT).await > 0).await;
         cluster.release_orders_in("us").await;
     });
     cluster.settle().await;

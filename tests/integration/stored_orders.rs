@@ -31,6 +31,9 @@ impl TestCluster {
             }
         }
         assert!(paid > 0);
+        let unlinked = "orders o where customer_digest is distinct from customer_digest(convert_to(customer_id, 'UTF8'))
+            or not exists (select from idempotency_keys where (slot, operation, key, order_id) = (o.slot, 'create', create_key, o.id))";
+        assert_eq!(self.count(unlinked).await, 0);
     }
 }
 

@@ -93,7 +93,13 @@ async fn every_call_names_all_its_faults(cluster: &TestCluster, server: Member) 
 
     let get = GetOrderRequest { order_id: "order-1".into(), ..GetOrderRequest::default() };
     assert_eq!(blamed_fields(cluster, server, "GetOrder", get).await, ["tenant_id", "order_id"]);
-    let list = ListOrdersRequest { tenant_id: TENANT.into(), page_size: -1, page_token: "next".into(), status: 99 };
+    let list = ListOrdersRequest {
+        tenant_id: TENANT.into(),
+        page_size: -1,
+        page_token: "next".into(),
+        status: 99,
+        ..Default::default()
+    };
     assert_eq!(blamed_fields(cluster, server, "ListOrders", list).await, ["page_size", "status", "page_token"]);
     let lookup = LookupKeyRequest::default();
     assert_eq!(blamed_fields(cluster, server, "LookupKey", lookup).await, ["tenant_id", "idempotency_key"]);

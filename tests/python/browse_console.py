@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 from pathlib import Path
+from urllib.parse import urlencode
 
 from playwright.sync_api import Page, expect, sync_playwright
 
@@ -58,7 +59,7 @@ def work(page: Page, hostile: str, order_id: str, intent: str) -> None:
     sees(page, re.compile(r"OK \d+/s, 42 in all.*REPLAYED \d+/s, 1 in all"), "#calls")
     sees(page, re.compile(r"PARAMETER_MISMATCH \d+/s, 1 in all"), "#errors")
     shoot(page, "overview")
-    search(page, hostile, order_id)
+    search(page, hostile, order_id, intent)
     settle_payment(page, intent)
     triage(page)
     replay(page)
@@ -69,7 +70,7 @@ def work(page: Page, hostile: str, order_id: str, intent: str) -> None:
     shoot(page, "audit")
 
 
-def search(page: Page, hostile: str, order_id: str) -> None:
+def search(page: Page, hostile: str, order_id: str, intent: str) -> None:
     for text, reading in [(hostile, "a key"), (hostile * 2, "a reference"), (order_id, "an order id")]:
         open_section(page, "Replays")
         page.keyboard.press("/")
@@ -82,6 +83,12 @@ def search(page: Page, hostile: str, order_id: str) -> None:
         sees(page, order_id)
         expect(page.locator("dd", has_text=hostile)).to_have_count(2)
     shoot(page, "timeline")
+    for text, reading in [(intent, "a provider reference"), (hostile, "a customer")]:
+        page.goto(f"{url}/search?{urlencode({'q': text, 'tenant': 'acme'})}")
+        sees(page, f"Found as {reading}")
+    shoot(page, "customer")
+    page.locator("td a").press("Enter")
+    sees(page, "Found as an order id")
 
 
 def settle_payment(page: Page, intent: str) -> None:

@@ -3,6 +3,7 @@
 mod audit;
 mod change;
 mod dead_letters;
+mod erasures;
 mod init;
 mod loss;
 mod outcomes;
@@ -421,6 +422,34 @@ impl AdminService for Admin {
         let deadline = admit_reader_of(&request, "")?;
         let id: ReplayId = checked_id(&request.get_ref().id)?;
         Ok(Response::new(self.homes.call(id.slot(), request.into_inner(), deadline).await?))
+    }
+
+    async fn erase_customer(&self, request: Request<EraseCustomerRequest>) -> Result<Response<EraseCustomerResponse>> {
+        let (tenant, reason) = (&request.get_ref().tenant_id, erasures::reason_without_customer(request.get_ref()));
+        let what = ("customer.erase", erasures::new_id().to_string());
+        let audited = self.admit_change(&request, Action::EraseCustomer(tenant), what, &reason).await?.about(tenant);
+        let (homes, deadline) = (self.homes.clone(), deadline_of(&request));
+        // A retry gets the first attempt's id.
+        let start =
+            async move |id: String| erasures::start(&homes, checked_id(&id)?, request.into_inner(), deadline).await;
+        self.to_the_end(audited.run_and_describe(start, |_, id| id)).await
+    }
+
+    async fn list_erasures(&self, request: Request<ListErasuresRequest>) -> Result<Response<ListErasuresResponse>> {
+        let deadline = admit_reader_of(&request, &request.get_ref().tenant_id)?;
+        Ok(Response::new(erasures::list(&self.homes, request.into_inner(), deadline).await?))
+    }
+
+    async fn reapply_erasures(
+        &self,
+        request: Request<ReapplyErasuresRequest>,
+    ) -> Result<Response<ReapplyErasuresResponse>> {
+        let ReapplyErasuresRequest { since, reason, .. } = request.get_ref();
+        let what = ("customer.reapply-erasures", since.map_or("all".to_owned(), |since| format!("since {since}")));
+        let audited = self.admit_change(&request, Action::OperateOnEveryTenant, what, reason).await?;
+        let (homes, deadline) = (self.homes.clone(), deadline_of(&request));
+        self.to_the_end(audited.run(async move { erasures::reapply(&homes, request.into_inner(), deadline).await }))
+            .await
     }
 
     async fn list_replays(&self, request: Request<ListReplaysRequest>) -> Result<Response<ListReplaysResponse>> {

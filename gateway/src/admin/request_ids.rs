@@ -12,10 +12,12 @@ use homeward_proto::{
     admin::*,
     peer::{AdminAttempt, AdminRequestClaim, ClaimAdminRequest, FinishAdminRequest},
 };
-use prost::{Message, Name};
+use prost::Name;
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
+
+use super::outcomes::Outcome;
 
 const RECHECK_EVERY: Duration = Duration::from_millis(100);
 const FINISH_WITHIN: Duration = Duration::from_secs(4);
@@ -47,6 +49,12 @@ impl Change for FinishUpgradeRequest {}
 changes!(
     AcceptLossRequest, ChangeReplayRequest, ChangeSubscriptionRequest, ChangeTopologyRequest, DiscardDeadLettersRequest,
     ReconcileRequest, RefreshPaymentRequest, ReleaseReferenceRequest, RepairDeadLetterRequest, RepairSlotsRequest,
+    EraseCustomerRequest,
+    ReapplyErasuresRequest {
+        fn clear_times(&mut self) {
+            self.since = None;
+        }
+    },
     CreateReplayRequest {
         fn clear_times(&mut self) {
             // Its other half, the digest of what was selected, stays.
@@ -105,11 +113,11 @@ impl Attempt {
         }
     }
 
-    pub(super) async fn finish(&self, homes: &Homes, result: &Result<impl Message, Refusal>) {
+    pub(super) async fn finish(&self, homes: &Homes, result: &Result<impl Outcome, Refusal>) {
         let is_certain = |why: &Refusal| why.reason().retry_after().is_none() && why.reason() != Reason::Internal;
         let finish = FinishAdminRequest {
             attempt: Some(self.name.clone()),
-            response: result.as_ref().ok().map(Message::encode_to_vec),
+            response: result.as_ref().ok().map(Outcome::to_keep),
             was_refused: result.as_ref().is_err_and(is_certain),
         };
         if let Err(error) = homes.call(self.slot, finish, Instant::now() + FINISH_WITHIN).await {

@@ -1,8 +1,14 @@
 //! `ListOrders`: every region's newest orders, merged into one page.
 
+use std::{
+    collections::BTreeSet,
+    time::{Duration, SystemTime},
+};
+
 use homeward_client::Homes;
+use homeward_placement::{OrderId, Slot};
 use homeward_proto::{
-    Refusal,
+    Reason, Refusal,
     peer::{ScanOrders, ScannedOrders},
     v1::{ListOrdersRequest, ListOrdersResponse, OrderStatus},
     validation::Faults,
@@ -14,6 +20,8 @@ const DEFAULT_PAGE_SIZE: u32 = 50;
 const MAX_PAGE_SIZE: u32 = 1000;
 /// A page ends with the order that passes this, far below the 4 MiB that stock clients accept.
 const PAGE_BYTES: u32 = 1 << 20;
+/// How long a partial listing waits for a region.
+const PART_WITHIN: Duration = Duration::from_secs(3);
 
 pub(super) async fn list_orders(
     homes: &Homes,
@@ -25,22 +33,52 @@ pub(super) async fn list_orders(
     faults.unless(request.page_size >= 0, "page_size", "must not be negative");
     faults.unless(OrderStatus::try_from(request.status).is_ok(), "status", "is not an order status");
     faults.page_token(&request.page_token);
+    faults.optional_name("customer_id", &request.customer_id);
+    faults.optional_name("provider_reference", &request.provider_reference);
+    let (start, end) = (faults.time("start_time", request.start_time), faults.time("end_time", request.end_time));
+    faults.unless(start.zip(end).is_none_or(|(start, end)| start <= end), "end_time", "must not be before start_time");
     faults.finish()?;
 
     let max_orders = match request.page_size.unsigned_abs() {
         0 => DEFAULT_PAGE_SIZE,
         size => size.min(MAX_PAGE_SIZE),
     };
+    let before = request.page_token.parse().ok().into_iter().chain(end.map(first_id_from)).min();
+    let text = |id: Option<OrderId>| id.map(|id| id.to_string()).unwrap_or_default();
     let scan = |slots| ScanOrders {
         tenant_id: request.tenant_id.clone(),
         slots,
-        before_order_id: request.page_token.clone(),
+        from_order_id: text(start.map(first_id_from)),
+        before_order_id: text(before),
         status: request.status,
+        customer_id: request.customer_id.clone(),
+        provider_reference: request.provider_reference.clone(),
         max_orders,
         max_bytes: PAGE_BYTES,
     };
-    let parts = homes.fan_out(scan, |part| &part.missing, deadline).await?.whole()?;
-    Ok(merge(parts, max_orders as usize))
+    let now = Instant::now();
+    let deadline = match request.allow_partial {
+        true => now + PART_WITHIN.min(deadline.saturating_duration_since(now) / 2),
+        false => deadline,
+    };
+    let parts = homes.fan_out(scan, |part| &part.missing, deadline).await?;
+    let region_in = |gap: Refusal| match gap.details.get("home_region") {
+        Some(region)
+            if request.allow_partial
+                && gap.reason() != Reason::UpgradePending
+                && gap.reason().retry_after().is_some() =>
+        {
+            Ok(region.clone())
+        }
+        _ => Err(gap),
+    };
+    let unreachable = parts.gaps.into_iter().map(region_in).collect::<Result<BTreeSet<_>, _>>()?.into_iter().collect();
+    Ok(ListOrdersResponse { unreachable, ..merge(parts.answers, max_orders as usize) })
+}
+
+/// Ids sort by the whole millisecond that is their order's `create_time`.
+fn first_id_from(time: SystemTime) -> OrderId {
+    OrderId::in_sequence(Slot::FIRST, time + Duration::from_nanos(999_999), 0)
 }
 
 fn merge(parts: Vec<ScannedOrders>, page_size: usize) -> ListOrdersResponse {
@@ -60,7 +98,7 @@ fn merge(parts: Vec<ScannedOrders>, page_size: usize) -> ListOrdersResponse {
     let more = horizon.is_some() || count < orders.len();
     orders.truncate(count);
     let next_page_token = orders.last().filter(|_| more).map(|last| last.id.clone()).unwrap_or_default();
-    ListOrdersResponse { orders, next_page_token }
+    ListOrdersResponse { orders, next_page_token, unreachable: Vec::new() }
 }
 
 #[cfg(test)]

@@ -3,6 +3,8 @@
 mod list;
 mod mint;
 
+use std::time::{Duration, SystemTime};
+
 use homeward_client::Homes;
 use homeward_placement::{OrderId, Slot};
 use homeward_proto::{
@@ -11,25 +13,29 @@ use homeward_proto::{
     v1::{
         AbandonKeyRequest, AbandonKeyResponse, AmendOrderRequest, AmendOrderResponse, CancelOrderRequest,
         CancelOrderResponse, CapturePaymentRequest, CapturePaymentResponse, CreateOrderRequest, CreateOrderResponse,
-        GetOrderRequest, GetOrderResponse, ListOrdersRequest, ListOrdersResponse, LookupKeyRequest, LookupKeyResponse,
-        MintKeysRequest, MintKeysResponse, RefundOrderRequest, RefundOrderResponse, UpdateOrderStatusRequest,
-        UpdateOrderStatusResponse, order_service_server::OrderService,
+        GetOrderRequest, GetOrderResponse, ImportOrderRequest, ImportOrderResponse, ListOrdersRequest,
+        ListOrdersResponse, LookupKeyRequest, LookupKeyResponse, MintKeysRequest, MintKeysResponse, RefundOrderRequest,
+        RefundOrderResponse, UpdateOrderStatusRequest, UpdateOrderStatusResponse, order_service_server::OrderService,
     },
     validation::{Faults, MAX_NAME_BYTES},
 };
-use homeward_runtime::telemetry::counter;
+use homeward_runtime::{Identity, telemetry::counter};
 use opentelemetry::metrics::Counter;
+use prost_types::Timestamp;
 use tokio::time::Instant;
 use tonic::{Request, Response, Result, metadata::MetadataMap};
 
 use crate::{
     access::{
-        Action::{self, ChangeOrders, ReadOrders},
+        Action::{self, ChangeOrders, ImportOrders, ReadOrders},
         Bearer, claimed_actor,
     },
     rate_limit::RateLimits,
     stack::{Replayed, deadline_of},
 };
+
+/// How far ahead the clock of another system may be.
+const MOST_CLOCK_ERROR: Duration = Duration::from_secs(60);
 
 pub(crate) struct Orders {
     homes: Homes,
@@ -63,11 +69,16 @@ impl Orders {
         Ok(Admitted { bearer, claimed_actor: String::new(), deadline: deadline_of(request) })
     }
 
-    /// For a command on an order that exists, which a person may be making.
-    fn admit_change<T>(&self, request: &Request<T>, tenant: &String) -> Result<Admitted, Refusal> {
+    /// For a command that a person may be making.
+    fn admit_change<'a, T>(
+        &self,
+        request: &Request<T>,
+        tenant: &'a String,
+        action: fn(&'a str) -> Action<'a>,
+    ) -> Result<Admitted, Refusal> {
         let mut claimed_actor = claimed_actor(request).unwrap_or_default();
         claimed_actor.truncate(claimed_actor.floor_char_boundary(MAX_NAME_BYTES));
-        Ok(Admitted { claimed_actor, ..self.admit(request, tenant, ChangeOrders)? })
+        Ok(Admitted { claimed_actor, ..self.admit(request, tenant, action)? })
     }
 
     async fn send<C: PeerCall>(
@@ -108,8 +119,26 @@ impl OrderService for Orders {
         self.send_command(admitted, faults.finish_with(slot)?, request, |answer| answer.replayed).await
     }
 
+    async fn import_order(&self, request: Request<ImportOrderRequest>) -> Result<Response<ImportOrderResponse>> {
+        let admitted = self.admit_change(&request, &request.get_ref().tenant_id, ImportOrders)?;
+        // Tenants can share a provider account, and whoever names an intent can then refund it.
+        if !request.get_ref().provider_reference.is_empty() {
+            admitted.bearer.may(ImportOrders(Identity::EVERY_TENANT))?;
+        }
+        let (metadata, _, mut request) = request.into_parts();
+        let mut faults = check_key(&metadata, &request.tenant_id, &mut request.idempotency_key);
+        let slot = faults.import(&request);
+        let latest = Timestamp::from(SystemTime::now() + MOST_CLOCK_ERROR).seconds;
+        faults.unless(
+            request.create_time.is_none_or(|time| time.seconds <= latest),
+            "create_time",
+            "must not be in the future",
+        );
+        self.send_command(admitted, faults.finish_with(slot)?, request, |answer| answer.replayed).await
+    }
+
     async fn cancel_order(&self, request: Request<CancelOrderRequest>) -> Result<Response<CancelOrderResponse>> {
-        let admitted = self.admit_change(&request, &request.get_ref().tenant_id)?;
+        let admitted = self.admit_change(&request, &request.get_ref().tenant_id, ChangeOrders)?;
         let (metadata, _, mut request) = request.into_parts();
         let mut faults = check_key(&metadata, &request.tenant_id, &mut request.idempotency_key);
         let slot = faults.cancel(&request);
@@ -120,7 +149,7 @@ impl OrderService for Orders {
         &self,
         request: Request<UpdateOrderStatusRequest>,
     ) -> Result<Response<UpdateOrderStatusResponse>> {
-        let admitted = self.admit_change(&request, &request.get_ref().tenant_id)?;
+        let admitted = self.admit_change(&request, &request.get_ref().tenant_id, ChangeOrders)?;
         let (metadata, _, mut request) = request.into_parts();
         let mut faults = check_key(&metadata, &request.tenant_id, &mut request.idempotency_key);
         let slot = faults.set_status(&request);
@@ -128,7 +157,7 @@ impl OrderService for Orders {
     }
 
     async fn refund_order(&self, request: Request<RefundOrderRequest>) -> Result<Response<RefundOrderResponse>> {
-        let admitted = self.admit_change(&request, &request.get_ref().tenant_id)?;
+        let admitted = self.admit_change(&request, &request.get_ref().tenant_id, ChangeOrders)?;
         let (metadata, _, mut request) = request.into_parts();
         let mut faults = check_key(&metadata, &request.tenant_id, &mut request.idempotency_key);
         let slot = faults.refund(&request);
@@ -139,7 +168,7 @@ impl OrderService for Orders {
         &self,
         request: Request<CapturePaymentRequest>,
     ) -> Result<Response<CapturePaymentResponse>> {
-        let admitted = self.admit_change(&request, &request.get_ref().tenant_id)?;
+        let admitted = self.admit_change(&request, &request.get_ref().tenant_id, ChangeOrders)?;
         let (metadata, _, mut request) = request.into_parts();
         let mut faults = check_key(&metadata, &request.tenant_id, &mut request.idempotency_key);
         let slot = faults.capture(&request);
@@ -147,7 +176,7 @@ impl OrderService for Orders {
     }
 
     async fn amend_order(&self, request: Request<AmendOrderRequest>) -> Result<Response<AmendOrderResponse>> {
-        let admitted = self.admit_change(&request, &request.get_ref().tenant_id)?;
+        let admitted = self.admit_change(&request, &request.get_ref().tenant_id, ChangeOrders)?;
         let (metadata, _, mut request) = request.into_parts();
         let mut faults = check_key(&metadata, &request.tenant_id, &mut request.idempotency_key);
         let slot = faults.amend(&request);

@@ -3,11 +3,7 @@
 use std::time::Duration;
 
 use homeward_placement::{OrderId, Slot};
-use homeward_proto::{
-    Reason, Refusal,
-    peer::ClaimReference,
-    v1::{GetOrderRequest, OrderStatus},
-};
+use homeward_proto::{Reason, Refusal, peer::ClaimReference};
 use tokio::time::{Instant, sleep};
 
 use super::{driver::Driver, stripe::Account};
@@ -22,7 +18,13 @@ impl Driver {
         let is_late = || self.is_late();
         match effect {
             Effect::ClaimReference { replaces } => Observation::ReferenceClaimed(self.claim_reference(replaces).await),
-            Effect::ReadHolder(holder) => Observation::HolderRead(holder, self.status_of(holder).await),
+            Effect::ReadHolder(holder) => {
+                let deadline = Instant::now() + ASK_A_HOME_WITHIN;
+                Observation::HolderRead(
+                    holder,
+                    self.commands.status_of(&command.order.tenant_id, holder, deadline).await,
+                )
+            }
             Effect::CreateIntent => {
                 Observation::IntentCreated(self.ask(async |it| it.create_intent(command).await).await)
             }
@@ -61,12 +63,5 @@ impl Driver {
         let slot = Slot::of_key(&order.tenant_id, &order.client_reference);
         let holder = self.commands.homes.call(slot, claim, Instant::now() + ASK_A_HOME_WITHIN).await?;
         holder.order_id.parse().map_err(|_| Refusal::new(Reason::Internal, "its home named no holder"))
-    }
-
-    async fn status_of(&self, other: OrderId) -> Result<OrderStatus, Refusal> {
-        let (tenant_id, order_id) = (self.command.order.tenant_id.clone(), other.to_string());
-        let get = GetOrderRequest { tenant_id, order_id, ..GetOrderRequest::default() };
-        let found = self.commands.homes.call(other.slot(), get, Instant::now() + ASK_A_HOME_WITHIN).await?;
-        Ok(found.order.unwrap_or_default().status())
     }
 }

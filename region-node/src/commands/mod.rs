@@ -12,6 +12,7 @@ mod abandon;
 mod comparisons;
 mod driver;
 mod effects;
+mod imports;
 mod listing;
 mod messages;
 mod news;

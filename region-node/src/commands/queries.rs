@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use homeward_placement::Slot;
 use homeward_proto::{
-    Refusal,
+    Reason, Refusal,
     admin::GetTimelineResponse,
     levels,
     peer::{Done, ReadTimeline, ScanOrders, ScannedOrders},
-    v1::{GetOrderRequest, GetOrderResponse, KeyState, LookupKeyRequest, LookupKeyResponse, Order},
+    v1::{GetOrderRequest, GetOrderResponse, KeyState, LookupKeyRequest, LookupKeyResponse, Order, OrderStatus},
 };
 
 use crate::{
@@ -26,10 +26,19 @@ pub(crate) struct Queries {
 impl Queries {
     pub(crate) async fn get(&self, request: GetOrderRequest) -> Result<GetOrderResponse, CallError> {
         let id = parse_id(&request.order_id)?;
-        let mut order =
-            store::orders::get(&mut self.database.connection().await?, Some(&request.tenant_id), id).await??;
+        let mut connection = self.database.connection().await?;
+        let mut order = store::orders::get(&mut connection, Some(&request.tenant_id), id).await??;
+        if order.is_none() {
+            let deleted = |status: OrderStatus| {
+                let refusal =
+                    Refusal::new(Reason::OrderNotFound, format!("order {id} was deleted after its retention"));
+                refusal.with("order_id", id).with(Refusal::FINAL_STATUS, status.name())
+            };
+            let final_status = store::orders::final_status(&mut connection, &request.tenant_id, id).await??;
+            return Err(final_status.map_or_else(|| no_such_order(id), deleted).into());
+        }
         self.fill_in(&mut order);
-        Ok(GetOrderResponse { order: Some(order.ok_or_else(|| no_such_order(id))?) })
+        Ok(GetOrderResponse { order })
     }
 
     /// So that an order of release 1 reads like any other.
@@ -81,8 +90,11 @@ impl Queries {
     }
 
     pub(crate) async fn scan(&self, scan: ScanOrders) -> Result<ScannedOrders, CallError> {
-        let before = parse_optional_id(&scan.before_order_id)?;
-        let mut scanned = store::orders::scan(&mut self.database.connection().await?, &scan, before).await?;
+        let range = (parse_optional_id(&scan.from_order_id)?, parse_optional_id(&scan.before_order_id)?);
+        let has_every_index = !self.membership.lacks_indexes();
+        let scanned =
+            store::orders::scan(&mut self.database.connection().await?, &scan, range, has_every_index).await?;
+        let mut scanned = scanned.ok_or_else(|| levels::backfill_pending("this filter"))?;
         self.fill_in(&mut scanned.orders);
         Ok(scanned)
     }

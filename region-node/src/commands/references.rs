@@ -1,7 +1,11 @@
 //! A `client_reference`'s own home, where orders claim it. `domain::lifecycle` has the claimant's side.
 
-use homeward_placement::Slot;
-use homeward_proto::peer::{ClaimReference, Done, ReferenceHolder, ReleaseReference};
+use homeward_placement::{OrderId, Slot};
+use homeward_proto::{
+    Refusal,
+    peer::{ClaimReference, Done, ReferenceHolder, ReleaseReference},
+    v1::{GetOrderRequest, OrderStatus},
+};
 use tokio::time::Instant;
 
 use super::Commands;
@@ -33,6 +37,20 @@ impl Commands {
                 return Ok(ReferenceHolder { order_id: holder.map(|id| id.to_string()).unwrap_or_default() });
             }
             wait.until_worth_retrying().await?;
+        }
+    }
+
+    /// Of a reference's holder, even if retention has deleted it.
+    pub(super) async fn status_of(
+        &self,
+        tenant: &str,
+        holder: OrderId,
+        deadline: Instant,
+    ) -> Result<OrderStatus, Refusal> {
+        let get = GetOrderRequest { tenant_id: tenant.to_owned(), order_id: holder.to_string(), ..Default::default() };
+        match self.homes.call(holder.slot(), get, deadline).await {
+            Ok(found) => Ok(found.order.unwrap_or_default().status()),
+            Err(why) => why.status_of_deleted_order().ok_or(why),
         }
     }
 

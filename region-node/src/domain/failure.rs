@@ -6,6 +6,7 @@ use homeward_placement::LetterId;
 use homeward_proto::{
     Reason, Refusal,
     admin::{DeadLetter, ErrorClass, LetterState},
+    personal_data::WEBHOOK_ANSWERED,
 };
 
 const MAX_TEXT_BYTES: usize = 500;
@@ -41,7 +42,7 @@ impl Sent {
         let failure = Failure {
             answer: storable(answer.trim(), MAX_TEXT_BYTES),
             retry_after: retry_after.min(LONGEST_RETRY_AFTER),
-            ..Failure::new(class, cause, &format!("the webhook answered {by_status}"))
+            ..Failure::new(class, cause, &format!("{WEBHOOK_ANSWERED}{by_status}"))
         };
         if status == 429 { Self::Unreachable(failure) } else { Self::Failed(failure) }
     }

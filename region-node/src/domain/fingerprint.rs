@@ -5,6 +5,8 @@
 //!
 //! A later version appends fields, each of which writes nothing unless it is set. A request gets the lowest version
 //! that has all that it sets, so a retry from before an upgrade still matches.
+//!
+//! A digest of zeros matches any. An import has those for a payment that it was not told.
 
 use std::collections::BTreeMap;
 
@@ -17,6 +19,7 @@ use sha2::{Digest, Sha256};
 const DIGEST_BYTES: usize = 8;
 /// The digest of nothing.
 const UNSET: [u8; DIGEST_BYTES] = 0xe3b0_c442_98fc_1c14_u64.to_be_bytes();
+const ANY: [u8; DIGEST_BYTES] = [0; DIGEST_BYTES];
 
 type Field<R> = (&'static str, fn(&mut FieldHasher, &R));
 
@@ -90,6 +93,16 @@ impl Fingerprint {
         Self::of(request, &[&CREATE_FIELDS, &CREATE_FIELDS_2])
     }
 
+    /// For a create, so that it matches whatever payment a retry has.
+    pub(super) fn with_any_payment(mut self) -> Self {
+        let digest = |(index, name): (usize, &&str)| {
+            if name.starts_with("payment") { &ANY } else { digest_at(&self.bytes, index) }
+        };
+        let digests = self.fields.iter().enumerate().flat_map(digest).copied();
+        self.bytes = [self.newest_version].into_iter().chain(digests).collect();
+        self
+    }
+
     pub(crate) fn of_cancel(request: &CancelOrderRequest) -> Self {
         Self::of(request, &[&CANCEL_FIELDS])
     }
@@ -131,15 +144,23 @@ impl Fingerprint {
         Self { bytes, fields, newest_version: versions.len() as u8 }
     }
 
+    pub(crate) fn matches(&self, stored: &[u8]) -> bool {
+        self.bytes == stored || self.fields_differing_from(stored).is_some_and(|fields| fields.is_empty())
+    }
+
     /// `None` if `stored` is of a version that this release does not know.
     pub(crate) fn fields_differing_from(&self, stored: &[u8]) -> Option<Vec<&'static str>> {
         stored.first().filter(|&version| (1..=self.newest_version).contains(version))?;
         let differs = |index: usize| {
-            let digest = 1 + index * DIGEST_BYTES..1 + (index + 1) * DIGEST_BYTES;
-            self.bytes.get(digest.clone()).unwrap_or(&UNSET) != stored.get(digest).unwrap_or(&UNSET)
+            let (own, other) = (digest_at(&self.bytes, index), digest_at(stored, index));
+            own != other && own != ANY && other != ANY
         };
         Some(self.fields.iter().enumerate().filter(|&(index, _)| differs(index)).map(|(_, &name)| name).collect())
     }
+}
+
+fn digest_at(fingerprint: &[u8], index: usize) -> &[u8] {
+    fingerprint.get(1 + index * DIGEST_BYTES..1 + (index + 1) * DIGEST_BYTES).unwrap_or(&UNSET)
 }
 
 /// It starts at the first write, because most fields of most requests are unset.
@@ -254,6 +275,21 @@ mod tests {
         let hex: String = new.bytes[old.bytes.len()..].iter().map(|byte| format!("{byte:02x}")).collect();
         assert_eq!(hex, "1a52d8309e505aad5723bde844da4c58cd2662154e6d76b2e3b0c44298fc1c14e3b0c44298fc1c14");
         assert_eq!(Fingerprint::of(&request(), &[&CREATE_FIELDS]).fields_differing_from(&new.bytes), None);
+    }
+
+    #[test]
+    fn a_payment_that_is_not_known_matches_any_and_the_rest_must_still_agree() {
+        let imported = Fingerprint::of_create(&CreateOrderRequest { payment: None, ..request() }).with_any_payment();
+        let mut retry = request();
+        assert!(Fingerprint::of_create(&retry).matches(&imported.bytes));
+        assert!(imported.matches(&Fingerprint::of_create(&retry).bytes));
+        retry.payment.as_mut().unwrap().capture_later = true;
+        assert!(Fingerprint::of_create(&retry).matches(&imported.bytes));
+        retry.shipping_address = Some(Address::default());
+        assert_eq!(
+            Fingerprint::of_create(&retry).fields_differing_from(&imported.bytes).unwrap(),
+            ["shipping_address"]
+        );
     }
 
     proptest! {

@@ -134,12 +134,15 @@ impl KeyRecord {
                 let final_state = self.state.name();
                 Refusal::new(
                     Reason::KeyExpired,
-                    format!("this key is past its retention; its command {}", final_state.to_lowercase()),
+                    format!(
+                        "this key is past its retention, or its order was erased; its command {}",
+                        final_state.to_lowercase()
+                    ),
                 )
                 .with("final_state", final_state)
                 .with("final_reason", self.reason)
             }
-            Some(Retained { fingerprint, .. }) if fingerprint != request.bytes => {
+            Some(Retained { fingerprint, .. }) if !request.matches(&fingerprint) => {
                 let newer = || Refusal::new(Reason::HomeUnavailable, "this key was used through a later release");
                 request.fields_differing_from(&fingerprint).map_or_else(newer, |fields| mismatch(&fields))
             }

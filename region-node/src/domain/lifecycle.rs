@@ -13,6 +13,7 @@
 //! | `capture` | `CapturePayment`, and shipping a hold | An intent is captured once |
 //! | `cancel` | `CancelOrder` | It refunds all that is left, so a repeat finds nothing |
 //! | `refund` | `RefundOrder` | Every attempt has the same provider key |
+//! | `import` | `ImportOrder` | It moves none |
 //! | `news` | None: what happened at the provider | It only records |
 //!
 //! An order has one open command at most. While it does, `Order::is_busy` shuts out the others.
@@ -21,6 +22,7 @@ mod cancel;
 mod capture;
 mod checkout;
 mod fulfilment;
+pub(super) mod import;
 pub(crate) mod news;
 mod refund;
 
@@ -69,7 +71,10 @@ pub(crate) fn receive(
             let provider_account = account_of(&order.tenant_id)?;
             check_payable(order).map(|()| Order { provider_account, ..Order::clone(order) })?
         }
-        Action::Create(order, None) => Order::clone(order),
+        Action::Import(order, outcome) if !outcome.provider_reference.is_empty() => {
+            Order { provider_account: account_of(&order.tenant_id)?, ..Order::clone(order) }
+        }
+        Action::Create(order, None) | Action::Import(order, _) => Order::clone(order),
         _ => stored.order.ok_or_else(|| no_such_order(request.order_id))?,
     };
     if order.is_busy() {
@@ -81,6 +86,7 @@ pub(crate) fn receive(
     command.fingerprint = Some(request.fingerprint.bytes.clone());
     let decision = match &request.action {
         Action::Create(_, payment) => command.accept(payment.clone()),
+        Action::Import(_, outcome) => command.import(outcome),
         Action::SetStatus { wanted, tracking } => command.advance_to(*wanted, tracking),
         Action::Amend(amendment) => command.amend(amendment)?,
         Action::Capture { amount_minor } => command.capture(*amount_minor)?,

@@ -6,6 +6,7 @@
 
 mod command;
 mod decision;
+pub(crate) mod erasure;
 mod event;
 mod failure;
 mod fingerprint;

@@ -107,7 +107,7 @@ pub(super) fn cancel_refund_id(cancel_version: i64) -> String {
     format!("cancel_{cancel_version}")
 }
 
-fn add_up_refunds(order: &mut Order) {
+pub(super) fn add_up_refunds(order: &mut Order) {
     let counts = |entry: &&v1::Refund| matches!(entry.state(), v1::RefundState::Pending | v1::RefundState::Succeeded);
     order.refunded_minor = order.refunds.iter().filter(counts).fold(0, |sum, it| sum.saturating_add(it.amount_minor));
 }

@@ -50,6 +50,21 @@ impl Queued {
         Self { heading, traceparent, run }
     }
 
+    /// The customer that a message names, even if it is not JSON, or is not packed as it should be.
+    pub(crate) fn customer_in(payload: &str) -> Option<String> {
+        let envelope = unwrapped(payload).unwrap_or_default();
+        match ["/data/customer_id", "/data/customerId"].iter().find_map(|path| envelope.pointer(path)) {
+            Some(Value::String(customer)) => return Some(customer.clone()),
+            Some(Value::Number(customer)) => return Some(customer.to_string()),
+            _ => {}
+        }
+        let lower_case = payload.to_ascii_lowercase();
+        let end_of = |name: &str| Some(lower_case.find(name)? + name.len());
+        let rest = &payload[end_of("customer_id").or_else(|| end_of("customerid"))?..];
+        let value = rest.trim_start_matches(|c: char| "\\\"':=".contains(c) || c.is_whitespace());
+        value.split(['\\', '"', '\'', ',', '}']).next().map(|customer| customer.trim_end().to_owned())
+    }
+
     /// The key that a command with this heading has used or would use; `None` if it cannot have had one.
     pub(crate) fn key_of(heading: &DeadLetter) -> Option<Key> {
         let operation = match heading.r#type.strip_prefix(COMMAND_TYPE_PREFIX) {
@@ -212,6 +227,20 @@ mod tests {
             assert_eq!((failure.class, &*failure.cause), (ErrorClass::Poison, cause), "{payload}");
             assert!(failure.text.contains(words) && !failure.text.contains("secret"), "{failure:?}");
         }
+    }
+
+    #[test]
+    fn the_customer_is_found_in_a_message_that_cannot_be_run() {
+        let whole = with(["data", "customerId"], json!("Ada L"));
+        let mut encoded = envelope();
+        encoded["data_base64"] = BASE64_STANDARD.encode(r#"{"customer_id": "Ada L"}"#).into();
+        let cut_short = &whole[..whole.len() - 9];
+        let from_topic = json!({"Type": "Notification", "Message": cut_short}).to_string();
+        for payload in [&whole, &encoded.to_string(), cut_short, &from_topic, "{'CustomerID': 'Ada L'}"] {
+            assert_eq!(Queued::customer_in(payload).as_deref(), Some("Ada L"), "{payload}");
+        }
+        assert_eq!(Queued::customer_in(&with(["data", "customerId"], json!(41))).as_deref(), Some("41"));
+        assert_eq!(Queued::customer_in("{}"), None);
     }
 
     proptest! {

@@ -6,10 +6,10 @@ use homeward_placement::OrderId;
 use homeward_proto::{
     Reason, Refusal,
     peer::{MessageName, run_message::Command as Request},
-    v1::{AmendOrderRequest, CreateOrderRequest, Order, OrderStatus, Payment},
+    v1::{AmendOrderRequest, CreateOrderRequest, ImportOrderRequest, Order, OrderStatus, Payment},
 };
 
-use super::{Fingerprint, Key, KeyRecord, Operation};
+use super::{Fingerprint, Key, KeyRecord, Operation, lifecycle::import};
 
 pub(crate) struct CommandRequest {
     pub(crate) key: Key,
@@ -23,10 +23,22 @@ pub(crate) struct CommandRequest {
 
 pub(super) enum Action {
     Create(Box<Order>, Option<Payment>),
-    Cancel { reason: String },
-    SetStatus { wanted: OrderStatus, tracking: String },
-    Refund { amount_minor: i64, reason: String },
-    Capture { amount_minor: Option<i64> },
+    /// The order as it was placed, and what has become of it.
+    Import(Box<Order>, Box<Order>),
+    Cancel {
+        reason: String,
+    },
+    SetStatus {
+        wanted: OrderStatus,
+        tracking: String,
+    },
+    Refund {
+        amount_minor: i64,
+        reason: String,
+    },
+    Capture {
+        amount_minor: Option<i64>,
+    },
     Amend(Box<AmendOrderRequest>),
 }
 
@@ -43,7 +55,9 @@ impl CommandRequest {
         let (tenant, text) = request.names_mut();
         let (tenant, text) = (take(tenant), take(text));
         let (operation, fingerprint, id, action): (fn(_) -> _, _, _, _) = match request {
-            Request::Create(it) => return Self::create(Key { tenant, operation: Operation::Create, text }, it, now),
+            Request::Create(it) => {
+                return Self::create(Key { tenant, operation: Operation::Create, text }, it, now, Action::Create);
+            }
             Request::Cancel(it) => {
                 (Operation::Cancel, Fingerprint::of_cancel(&it), it.order_id, Action::Cancel { reason: it.reason })
             }
@@ -68,16 +82,37 @@ impl CommandRequest {
         Ok(Self { key, order_id, message: None, fingerprint, action })
     }
 
+    pub(crate) fn of_import(request: &ImportOrderRequest) -> Result<Self, Refusal> {
+        let (tenant, text) = (request.tenant_id.clone(), request.idempotency_key.clone());
+        let time = request.create_time.and_then(|time| time.try_into().ok());
+        let time = time.ok_or_else(|| Refusal::invalid("create_time", "is required"))?;
+        let action = |order: Box<Order>, _| {
+            let outcome = import::outcome_of(request, order.total_minor);
+            Action::Import(order, outcome.into())
+        };
+        let mut import =
+            Self::create(Key { tenant, operation: Operation::Create, text }, request.original(), time, action)?;
+        if request.payment.is_none() && !request.provider_reference.is_empty() {
+            import.fingerprint = import.fingerprint.with_any_payment();
+        }
+        Ok(import)
+    }
+
     /// Whether its caller may be waiting for a customer to pass 3-D Secure.
     pub(crate) fn has_customer(&self) -> bool {
         matches!(&self.action, Action::Create(_, Some(payment)) if payment.customer_present)
     }
 
-    fn create(key: Key, request: CreateOrderRequest, now: SystemTime) -> Result<Self, Refusal> {
+    fn create(
+        key: Key,
+        request: CreateOrderRequest,
+        time: SystemTime,
+        action: impl FnOnce(Box<Order>, Option<Payment>) -> Action,
+    ) -> Result<Self, Refusal> {
         let fingerprint = Fingerprint::of_create(&request);
         let total_minor =
             request.total_minor().ok_or_else(|| Refusal::invalid("items", "have a total that overflows"))?;
-        let order_id = OrderId::generate(key.slot(), now);
+        let order_id = OrderId::generate(key.slot(), time);
         let order = Order {
             id: order_id.to_string(),
             tenant_id: key.tenant.clone(),
@@ -92,7 +127,7 @@ impl CommandRequest {
             create_time: Some(order_id.create_time().into()),
             ..Order::default()
         };
-        Ok(Self { key, order_id, message: None, fingerprint, action: Action::Create(order.into(), request.payment) })
+        Ok(Self { key, order_id, message: None, fingerprint, action: action(order.into(), request.payment) })
     }
 }
 

@@ -20,6 +20,7 @@ use crate::{
     commands::{Commands, Queries},
     messaging::{Letters, Outbox, Replays},
     ownership::{membership::Membership, moves::Moves, upgrade::Upgrade},
+    removal::Erasures,
     store::Database,
 };
 
@@ -31,6 +32,7 @@ pub(crate) struct Dispatcher {
     pub(crate) outbox: Arc<Outbox>,
     pub(crate) letters: Arc<Letters>,
     pub(crate) replays: Arc<Replays>,
+    pub(crate) erasures: Erasures,
     pub(crate) moves: Moves,
     pub(crate) upgrade: Upgrade,
     pub(crate) calls: CallLog,
@@ -92,7 +94,8 @@ impl Dispatcher {
     }
 
     async fn dispatch_rest(&self, call: Call, context: CallContext<'_>) -> Result<Reply, CallError> {
-        let Self { database, membership, commands, queries, outbox, letters, replays, moves, calls, upgrade } = self;
+        let Self { database, membership, commands, queries, outbox, letters, replays, erasures, moves, calls, upgrade } =
+            self;
         let deadline = context.deadline;
         Ok(match call {
             Call::CreateOrder(call) => self.create(*call, context).await?,
@@ -113,6 +116,7 @@ impl Dispatcher {
                 let (order, replayed) = commands.run(Command::Amend(*call), context).await?;
                 AmendOrderResponse { order: Some(order), replayed }.into()
             }
+            Call::ImportOrder(call) => commands.import(*call, context).await?.into(),
             Call::RefreshOrder(call) => commands.refresh(*call, context).await?.into(),
             Call::AbandonKey(call) => commands.abandon(*call, context).await?.into(),
             Call::ClaimReference(call) => commands.hold_reference(*call, deadline).await?.into(),
@@ -163,6 +167,12 @@ impl Dispatcher {
             Call::ChangeReplay(call) => replays.change(*call, context).await?.into(),
             Call::GetReplay(call) => replays.get(*call).await?.into(),
             Call::ScanReplays(call) => replays.scan(*call).await?.into(),
+
+            Call::StoreErasure(call) => erasures.store(*call).await?.into(),
+            Call::EraseInSlots(call) => erasures.erase(*call, deadline).await?.into(),
+            Call::ScanErasures(call) => erasures.scan(*call).await?.into(),
+            Call::ReopenErasures(call) => erasures.reopen(*call).await?.into(),
+
             Call::SettleLoss(call) => moves.settle_loss(*call).await?.into(),
             Call::BeginMove(call) => moves.begin(*call, deadline).await?.into(),
             Call::Chunk(call) => moves.apply(*call).await?.into(),

@@ -19,7 +19,7 @@ const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 const LINKS: [(&str, &str); 3] = [
     (
         "keys have no order",
-        "idempotency_keys r left join orders other on (other.slot, other.id) = (r.slot, r.order_id) where r.order_id is not null",
+        "idempotency_keys r left join {orders} other on (other.slot, other.id) = (r.slot, r.order_id) where r.order_id is not null",
     ),
     (
         "commands have no order",
@@ -96,7 +96,12 @@ impl Backup {
     /// In the slots that it serves, how many rows of each kind name one that is missing.
     pub(crate) async fn broken_links(&self) -> Result<Vec<(i64, &'static str)>, StoreError> {
         let mut counts = Vec::new();
+        let orders = match self.0.query_typed("select where to_regclass('deleted_orders') is null", &[]).await?.len() {
+            0 => "(select slot, id from orders union all select slot, id from deleted_orders)",
+            _ => "orders",
+        };
         for (what, rows) in LINKS {
+            let rows = rows.replace("{orders}", orders);
             let sql = format!(
                 "select count(*) from {rows} and other.slot is null and r.slot in (select slot from slot_homes where is_home)"
             );

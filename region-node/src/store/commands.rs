@@ -19,7 +19,7 @@ use super::{
 use crate::domain::{Command, Key, Operation, Saved};
 
 /// For one order's commands: see the index `commands_due`.
-const IS_OPEN: &str = "state in ('processing', 'waiting', 'unknown')";
+pub(super) const IS_OPEN: &str = "state in ('processing', 'waiting', 'unknown')";
 /// The state of a command that is processing, and rests until the bank or the customer has acted.
 pub(super) const WAITING: &str = "waiting";
 /// What `command_in` reads, from commands as `c` and orders as `o`.

@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::{
     Batched, Connection, Database, Head, StoreError, column, decode,
+    orders::{ORDERS_BY_ID, slots_of},
     queue_head::Queue,
     slots::{self, Fenced},
     snapshot,
@@ -106,6 +107,25 @@ pub(crate) async fn seal(connection: &mut Connection, key: &Key) -> Result<(), S
     let sql = "insert into idempotency_keys (slot, tenant_id, operation, key, state)
                select unnest(fence(array[$1::smallint])), $2, $3, $4, 'abandoned' on conflict do nothing";
     connection.query(sql, &[&i16::from(key.slot()), &key.tenant, &key.operation.to_string(), &key.text]).await.map(drop)
+}
+
+/// Matches the records, as `k`, of the create and of every command of the order `o`.
+pub(super) const OF_ORDER: &str = "lateral (
+    select ctid as place, * from idempotency_keys
+    where (slot, tenant_id, operation, key) = (o.slot, o.tenant_id, 'create', o.create_key)
+    union all
+    select found.* from unnest('{cancel,status,refund,capture,amend}'::text[]) name, lateral (
+        select ctid, * from idempotency_keys where (slot, tenant_id, operation) = (o.slot, o.tenant_id, name || ':' || o.id) offset 0
+    ) found
+) k";
+
+/// Makes tombstones of all the keys of these orders. The caller has fenced their slots, and has locked them.
+pub(super) async fn expire_all_of(connection: &mut Connection, orders: &[OrderId]) -> Result<(), StoreError> {
+    let sql = format!(
+        "update idempotency_keys set (fingerprint, answer, expire_time) = (null, null, case when expire_time > now() then now() else expire_time end)
+         where ctid = any(array(select place from {ORDERS_BY_ID}, {OF_ORDER} where k.order_id = o.id and k.fingerprint is not null))"
+    );
+    connection.query(&sql, &[&slots_of(orders), &column(orders, |id| id.uuid())]).await.map(drop)
 }
 
 /// Compacts up to `limit` expired records to tombstones, and says how many.

@@ -1,5 +1,7 @@
 //! The `membership` row: which cluster this database is part of, its level, and its copy of the topology.
 
+use std::time::SystemTime;
+
 use homeward_proto::peer::Topology;
 use prost::Message;
 use serde_json::Value;
@@ -95,6 +97,11 @@ pub(crate) async fn raise_level(connection: &mut Connection, level: u32) -> Resu
 
 pub(crate) async fn level(connection: &mut Connection) -> Result<u32, StoreError> {
     Ok(connection.query_one("select level from membership", &[]).await?.get::<_, i32>(0) as u32)
+}
+
+/// It differs after a failover.
+pub(crate) async fn server_start_time(connection: &mut Connection) -> Result<SystemTime, StoreError> {
+    Ok(connection.query_one("select pg_postmaster_start_time()", &[]).await?.get(0))
 }
 
 pub(crate) async fn topology_version(connection: &mut Connection) -> Result<u64, StoreError> {

@@ -1,12 +1,12 @@
-//! Reading, writing and checking the rows of any table with a `slot` column, knowing only what the catalogue says.
+//! Reading and writing the rows of any table with a `slot` column, knowing only what the catalogue says.
 //!
 //! A row is opaque bytes in Postgres' binary record form. A key is such a row with only its primary key set.
 
-use std::error::Error;
+use std::{error::Error, ops::Add};
 
 use bytes::BytesMut;
-use homeward_proto::peer::{TableRows, TableSum};
-use postgres_protocol::escape::{escape_identifier, escape_literal};
+use homeward_proto::peer::TableRows;
+use postgres_protocol::escape::escape_identifier;
 use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 
 use super::{Connection, StoreError, column};
@@ -18,7 +18,23 @@ pub(crate) struct SlotTable {
     pub(super) table: String,
     /// The primary key's columns after `slot`, quoted for SQL.
     key: Vec<String>,
+    /// Each column's name and type.
     columns: Vec<String>,
+}
+
+/// An estimate of what some rows amount to.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Size {
+    pub(crate) rows: i64,
+    pub(crate) bytes: i64,
+}
+
+impl Add for Size {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { rows: self.rows + other.rows, bytes: self.bytes + other.bytes }
+    }
 }
 
 /// The rows that a read covers.
@@ -60,6 +76,39 @@ impl SlotTable {
         column(&self.key, |name| format!("{alias}.{name}")).join(", ")
     }
 
+    /// A `from` item `t` with the rows whose keys are in the array `keys`, in key order. The lateral look-up leaves no
+    /// choice to a plan that was made while the table was empty.
+    pub(super) fn rows_with(&self, keys: &str, select: &str) -> String {
+        let (Self { table, .. }, own, asked) = (self, self.key_of("t"), self.key_of("k"));
+        format!(
+            "(select distinct k.slot, {asked} from unnest({keys}) k order by k.slot, {asked}) k,
+             lateral (select {select} from {table} t where (t.slot, {own}) = (k.slot, {asked}) offset 0) t"
+        )
+    }
+
+    /// For each slot, its size as far as `max_rows`. The bytes are reckoned from its first few rows.
+    pub(crate) async fn measure(
+        &self,
+        connection: &mut Connection,
+        slots: &[i16],
+        max_rows: i64,
+    ) -> Result<Vec<Size>, StoreError> {
+        let Self { table, .. } = self;
+        let key = self.key_of("t");
+        // Unlike a whole row's length, this fetches no large value.
+        let lengths = self.columns.iter().filter_map(|column| column.strip_suffix(" bytea"));
+        let lengths: String =
+            lengths.map(|name| format!(" + coalesce(octet_length({}), 0)", escape_identifier(name))).collect();
+        let sql = format!(
+            "select (select count(*) from (select from {table} t where slot = asked order by {key} limit $2) found),
+                    (select coalesce(avg(bytes), 0)::bigint
+                     from (select 100 {lengths} as bytes from {table} t where slot = asked order by {key} limit 16) sample)
+             from unnest($1::smallint[]) asked"
+        );
+        let found = connection.query_each(slots.len(), &sql, &[&slots, &max_rows]).await?;
+        Ok(column(&found, |row| Size { rows: row.get(0), bytes: row.get::<_, i64>(0) * row.get::<_, i64>(1) }))
+    }
+
     /// For each slot, its number of rows, counting no further than `limit`.
     pub(crate) async fn count(
         &self,
@@ -98,49 +147,31 @@ impl SlotTable {
         let Self { table, .. } = self;
         let (key, cursor) = (self.key_of("t"), self.key_of(&format!("($2::{table})")));
         let (slot, keys);
-        let (in_scope, past_cursor, scope): (_, _, &(dyn ToSql + Sync)) = match scope {
+        // Statements of their own for the first page, because the index would not serve one with an "or".
+        let past = |condition: String| if after.is_some() { condition } else { format!("$2::{table} is null") };
+        let (in_order, scope): (_, &(dyn ToSql + Sync)) = match scope {
             Scope::Slot(number) => {
                 slot = number;
-                ("t.slot = $1".to_owned(), format!("({key}) > ({cursor})"), &slot)
+                let past_cursor = past(format!("({key}) > ({cursor})"));
+                let rows = format!("{table} t where t.slot = $1 and {past_cursor} order by {key}");
+                (format!("select record_send(t) as bytes from {rows}"), &slot)
             }
             Scope::Keys(wanted) => {
                 keys = column(wanted, |key| Record(key));
-                let in_scope =
-                    format!("(t.slot, {key}) in (select k.slot, {} from unnest($1::{table}[]) k)", self.key_of("k"));
-                (in_scope, format!("(t.slot, {key}) > (($2::{table}).slot, {cursor})"), &keys)
+                let past_cursor = past(format!("(k.slot, {}) > (($2::{table}).slot, {cursor})", self.key_of("k")));
+                let rows = self.rows_with(&format!("$1::{table}[]"), "record_send(t) as bytes");
+                (format!("select t.bytes from {rows} where {past_cursor}"), &keys)
             }
         };
-        // Two statements, because the index would not serve one with an "or".
-        let past_cursor = if after.is_some() { past_cursor } else { format!("$2::{table} is null") };
         let sql = format!(
             "select bytes from (
                  select bytes, sum(length(bytes)) over (rows unbounded preceding) - length(bytes) as bytes_before
-                 from (select record_send(t) as bytes from {table} t
-                       where {in_scope} and {past_cursor} order by t.slot, {key} limit $3) sorted
+                 from ({in_order} limit $3) sorted
              ) measured where bytes_before < $4"
         );
         let rows =
             connection.query(&sql, &[scope, &after.map(Record), &(max_rows as i64), &(max_bytes as i64)]).await?;
         Ok(column(&rows, |row| row.get(0)))
-    }
-
-    /// Takes up to `limit` entries out of the change log, and returns their keys.
-    pub(crate) async fn take_changes(
-        &self,
-        connection: &mut Connection,
-        slots: &[i16],
-        limit: i64,
-    ) -> Result<Vec<Vec<u8>>, StoreError> {
-        let sql = format!(
-            "with taken as (
-                 delete from slot_changes
-                 where ctid = any(array(select ctid from slot_changes where slot = any($1) and table_name = $2 limit $3))
-                 returning key
-             )
-             select record_send(jsonb_populate_record(null::{}, key)) from taken",
-            self.table
-        );
-        Ok(column(&connection.query(&sql, &[&slots, &self.name, &limit]).await?, |row| row.get(0)))
     }
 
     /// Touches no row outside `slots`, whatever it is sent.
@@ -151,13 +182,10 @@ impl SlotTable {
         part: &TableRows,
     ) -> Result<(), StoreError> {
         let Self { table, .. } = self;
-        let sent = format!("(select * from unnest($1::{table}[]) where slot = any($2)) sent");
-        let delete = format!(
-            "delete from {table} t using {sent} where (t.slot, {}) = (sent.slot, {})",
-            self.key_of("t"),
-            self.key_of("sent")
-        );
-        let insert = format!("insert into {table} select * from {sent}");
+        let found = self.rows_with(&format!("$1::{table}[]"), "ctid as place");
+        let delete =
+            format!("delete from {table} where ctid = any(array(select place from {found} where k.slot = any($2)))");
+        let insert = format!("insert into {table} select * from unnest($1::{table}[]) where slot = any($2)");
         for (sql, rows) in [(delete, &part.deleted), (insert, &part.inserted)] {
             if !rows.is_empty() {
                 connection.query(&sql, &[&column(rows, |row| Record(row)), &slots]).await?;
@@ -187,34 +215,6 @@ impl SlotTable {
         );
         Ok(connection.query_one(&sql, &[&slots, &limit]).await?.get(0))
     }
-}
-
-/// The count and checksum of the slots' rows in each table. One statement, because a freeze waits for it.
-pub(crate) async fn sums(
-    connection: &mut Connection,
-    tables: &[SlotTable],
-    slots: &[i16],
-) -> Result<Vec<TableSum>, StoreError> {
-    let sum_of = |SlotTable { name, table, .. }: &SlotTable| {
-        format!(
-            "select {}, count(*), coalesce(bit_xor(hashes.hash), 0)
-             from unnest($1::smallint[]) asked,
-                  lateral (select hash_record_extended(t, 0) as hash from {table} t where slot = asked offset 0) hashes",
-            escape_literal(name)
-        )
-    };
-    let rows = connection.query(&column(tables, sum_of).join(" union all "), &[&slots]).await?;
-    Ok(column(&rows, |row| TableSum { table: row.get(0), rows: row.get(1), checksum: row.get(2) }))
-}
-
-/// The tables for which the change log has entries of these slots.
-pub(crate) async fn with_changes(connection: &mut Connection, slots: &[i16]) -> Result<Vec<String>, StoreError> {
-    let sql = "select array(select distinct table_name from slot_changes where slot = any($1))";
-    Ok(connection.query_one(sql, &[&slots]).await?.get(0))
-}
-
-pub(crate) async fn forget_changes(connection: &mut Connection, slots: &[i16]) -> Result<(), StoreError> {
-    connection.query("delete from slot_changes where slot = any($1)", &[&slots]).await.map(drop)
 }
 
 pub(crate) async fn approximate_rows(connection: &mut Connection) -> Result<u64, StoreError> {

@@ -29,6 +29,14 @@ pub(super) fn read(snapshot: &[u8], unamended: Option<&[u8]>) -> Result<Order, S
     Ok(Order { update_time: order.update_time.or(order.create_time), ..order })
 }
 
+/// `erased` is the order as its erasure has left it.
+pub(super) fn erase(snapshot: &[u8], erased: &Order) -> Result<Vec<u8>, StoreError> {
+    let mut snapshot = decode::<Order>(snapshot)?;
+    snapshot.remove_personal_data();
+    snapshot.erase_time = erased.erase_time.filter(|_| !snapshot.id.is_empty());
+    Ok(snapshot.encode_to_vec())
+}
+
 /// Every field is named, so that whoever adds one must say whether it can change.
 fn changing_part_over(changing: &Order, fixed: Order) -> Order {
     Order {
@@ -60,5 +68,6 @@ fn changing_part_over(changing: &Order, fixed: Order) -> Order {
         client_reference: fixed.client_reference,
         create_time: fixed.create_time,
         provider_account: fixed.provider_account,
+        erase_time: fixed.erase_time,
     }
 }

@@ -14,7 +14,7 @@ use super::{
 use crate::domain::{Operation, trace_id_in};
 
 pub(crate) async fn read(connection: &mut Connection, id: OrderId) -> Fenced<Option<GetTimelineResponse>> {
-    let sql = "select h.*, o.document, o.origin, e.idempotency_key, e.traceparent,
+    let sql = "select h.*, o.document, o.origin, coalesce(e.idempotency_key, o.create_key) as idempotency_key, e.traceparent,
                       array(select transition from timeline where (slot, order_id) = ($1, $2) order by step desc limit 1000) as steps
                from slot_homes h left join orders o on (o.slot, o.id) = ($1, $2)
                    left join events e on (e.slot, e.order_id, e.order_version) = ($1, $2, 1)

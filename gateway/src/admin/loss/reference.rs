@@ -30,6 +30,9 @@ pub(crate) async fn release_reference(
     let get = GetOrderRequest { tenant_id: tenant_id.clone(), order_id: order_id.clone(), ..Default::default() };
     match homes.call(holder.slot(), get, deadline).await {
         Ok(_) => return Err(Refusal::conflict(format!("order {holder} has the reference, and is not lost"))),
+        Err(why) if why.status_of_deleted_order().is_some() => {
+            return Err(Refusal::conflict(format!("order {holder} has the reference, and was deleted, not lost")));
+        }
         Err(why) if why.reason() == Reason::OrderNotFound => {}
         Err(why) => return Err(why),
     }

@@ -16,7 +16,7 @@ use homeward_proto::{
     admin::{ComparePaymentsRequest, ComparePaymentsResponse, Difference},
     levels,
     peer::{CommandFilter, Intent, Intents, Listing, ReadIntents},
-    v1::{GetOrderRequest, Order},
+    v1::{GetOrderRequest, Order, OrderStatus},
 };
 use homeward_runtime::telemetry::counter;
 use opentelemetry::metrics::Counter;
@@ -95,7 +95,10 @@ impl Comparer {
         let knows_sums = self.homes.level() > levels::FIRST;
         let check = |mut charge: Intent| async move {
             charge.movements.take_if(|_| !knows_sums);
-            Ok::<_, Refusal>(differences::of_charge(&charge, self.order_named_by(&charge, deadline).await?.as_ref()))
+            match self.get_order(&charge.tenant_id, &charge.order_id, deadline).await {
+                Err(why) if why.status_of_deleted_order().is_some() => Ok(Vec::new()),
+                order => order.map(|order| differences::of_charge(&charge, order.as_ref())),
+            }
         };
         stream::iter(charges).map(check).buffered(READS_AT_ONCE).try_concat().await
     }
@@ -156,15 +159,13 @@ impl Comparer {
         Ok(self.ask_provider(read, deadline).await?.intents)
     }
 
-    async fn order_named_by(&self, intent: &Intent, deadline: Instant) -> Result<Option<Order>, Refusal> {
-        self.get_order(&intent.tenant_id, &intent.order_id, deadline).await
-    }
-
+    /// Fails for an order that retention has deleted, unless that had failed.
     async fn get_order(&self, tenant: &str, id: &str, deadline: Instant) -> Result<Option<Order>, Refusal> {
         let Some(id) = id.parse::<OrderId>().ok().filter(|_| !tenant.contains('\0')) else { return Ok(None) };
         let get = GetOrderRequest { tenant_id: tenant.to_owned(), order_id: id.to_string(), ..Default::default() };
         match self.homes.call(id.slot(), get, deadline).await {
-            Err(refusal) if refusal.reason() == Reason::OrderNotFound => Ok(None),
+            Err(why) if why.status_of_deleted_order().is_some_and(|status| status != OrderStatus::Failed) => Err(why),
+            Err(why) if why.reason() == Reason::OrderNotFound => Ok(None),
             found => found.map(|found| found.order),
         }
     }

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use futures::future::join_all;
+use homeward_placement::OrderId;
 use homeward_proto::{
     Reason, Refusal,
-    peer::RefreshOrder,
+    peer::{RefreshOrder, ScanOrders},
     v1::{Order, OrderStatus},
 };
 use homeward_runtime::{Pass, Worker, until_next_tick};
@@ -85,10 +86,30 @@ impl Commands {
             Some(order) => Ok(Some(order)),
             None => async { self.account(account)?.order_of(&hint.intent_id).await }.await,
         };
-        let Some(order) = order.map_err(|error| Refusal::new(Reason::Processing, error.to_string()))? else {
-            return Ok(None);
+        let order = match order.map_err(|error| Refusal::new(Reason::Processing, error.to_string()))? {
+            Some(order) => Some(order),
+            None => self.imported_order_with(account, &hint.intent_id).await?,
         };
+        let Some(order) = order else { return Ok(None) };
         let refresh = RefreshOrder { order_id: order.to_string(), with_disputes: hint.is_of_dispute };
         self.homes.call(order.slot(), refresh, Instant::now() + DELIVER_WITHIN).await.map(|refreshed| refreshed.order)
+    }
+
+    /// The intent of an imported order does not name it.
+    async fn imported_order_with(&self, account: &str, intent_id: &str) -> Result<Option<OrderId>, Refusal> {
+        let scan = |slots| ScanOrders {
+            slots,
+            provider_reference: intent_id.to_owned(),
+            max_orders: 10,
+            max_bytes: 1 << 20,
+            ..ScanOrders::default()
+        };
+        let parts = self.homes.fan_out(scan, |part| &part.missing, Instant::now() + DELIVER_WITHIN).await?;
+        let mut orders = parts.answers.into_iter().flat_map(|part| part.orders);
+        let found = orders.find(|order| order.provider_account == account);
+        match parts.gaps.into_iter().next().filter(|_| found.is_none()) {
+            Some(gap) => Err(gap),
+            None => Ok(found.and_then(|order| order.id.parse().ok())),
+        }
     }
 }

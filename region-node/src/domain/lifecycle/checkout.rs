@@ -106,6 +106,9 @@ impl Command {
 
     /// The order has its reference, or needs none.
     fn pay(&mut self, is_late: bool) -> Decision {
+        if let Some(outcome) = self.progress.imported.take() {
+            return self.finish_import(outcome);
+        }
         if self.progress.payment.is_none() {
             self.confirm_order(PaymentState::None);
             return self.commit("claimed the reference");
@@ -248,7 +251,7 @@ impl Command {
         self.order.failure_reason = refusal.reason().name().to_owned();
         self.order.decline_code = refusal.details.get("decline_code").cloned().unwrap_or_default();
         self.set_order(OrderStatus::Failed, payment);
-        self.event = Some("failed");
+        self.event = self.progress.imported.take().is_none().then_some("failed");
         self.refuse(refusal);
     }
 }

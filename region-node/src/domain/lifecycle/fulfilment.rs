@@ -52,6 +52,11 @@ impl Command {
             let why = format!("an order that is {} cannot be amended", status.name());
             return Ok(self.refuse_as(Reason::InvalidTransition, why));
         }
+        // Nothing would link the new address to its customer, so it could never be erased.
+        if self.order.erase_time.is_some() {
+            let why = "an order whose customer was erased cannot be amended".to_owned();
+            return Ok(self.refuse_as(Reason::InvalidTransition, why));
+        }
         if let Some(expected) = amendment.expected_version.filter(|&expected| expected != version) {
             let why = format!("the order is at version {version}, not {expected}");
             return Ok(self.refuse_as(Reason::InvalidTransition, why));

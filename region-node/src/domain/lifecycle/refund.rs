@@ -7,15 +7,13 @@
 use homeward_proto::{
     Reason, Refusal,
     v1::{self, PaymentState},
+    validation::MAX_REFUNDS,
 };
 
 use crate::domain::{
     Command, Decision, Effect, Observation, money,
     payment::{Maker, ProviderError, Refund, RefundState},
 };
-
-/// The provider lists 100 at a time. The rest is left for cancels, and for refunds by hand.
-const MAX_REFUNDS: usize = 50;
 
 impl Command {
     pub(super) fn refund(&mut self, amount_minor: i64, reason: &str) -> Decision {

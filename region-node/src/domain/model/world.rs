@@ -7,7 +7,6 @@ use std::{
 
 use homeward_proto::{
     admin::{Seen, Sighting},
-    peer::Progress,
     v1::{self, KeyState, Order, OrderStatus, PaymentState},
 };
 
@@ -422,7 +421,7 @@ impl Held {
     fn facts(&self) -> impl Hash + PartialEq {
         let Command { key, state, order, progress, this_try, .. } = &self.0;
         let Order { status, payment_state, provider_reference, captured_minor, refunds, hold, .. } = order;
-        let parts: (&Progress, &Try, &[v1::Refund]) = (progress, this_try, refunds);
+        let parts: (Vec<u8>, &Try, &[v1::Refund]) = (prost::Message::encode_to_vec(progress), this_try, refunds);
         (
             (key.operation.name(), &key.text),
             state,

@@ -1,48 +1,48 @@
-//! Reads a wave's rows and sends them in numbered chunks. It holds one chunk at a time, however large a slot is.
+//! Copies a wave's rows to its target, and has each one checked there.
 //!
 //! Rows are read in key order without a snapshot, while writes go on. Each write is in the change log, and a changed
 //! key is sent again as a delete and, if it still has one, its present row.
+//!
+//! A second pass then compares the two ends, range by range. A check leaves out the keys that wait in the log, and each
+//! batch of changes has a check of its own. So the freeze has only the last changes to send and to check.
 
-use std::{collections::BTreeMap, mem, time::Duration};
+use std::{
+    iter, mem,
+    time::{Duration, SystemTime},
+};
 
+use anyhow::ensure;
 use homeward_proto::{
     levels,
-    peer::{Chunk, SlotState, TableRows},
+    peer::{Chunk, RowCheck, RowRange, SlotState, TableRows, Topology},
 };
-use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
-use super::{Moves, ledger::numbers};
+use super::{
+    Moves,
+    chunks::{CHUNK_BYTES, Chunks},
+    ledger::numbers,
+    pace::Pace,
+};
 use crate::store::{
     self, Connection, StoreError,
     slot_tables::{Scope, SlotTable},
 };
 
-/// A chunk is sent once it has this much. With one more read it stays well below the 4 MiB of a peer message.
-pub(super) const CHUNK_BYTES: usize = 512 << 10;
 pub(super) const ROWS_PER_READ: usize = 1000;
-const CHANGES_PER_READ: i64 = 500;
-/// Catching up may take as long as the bulk copy did, or this if that is longer.
+const CHANGES_PER_READ: usize = 500;
+/// About how much one check covers.
+const RANGE_BYTES: usize = 4 << 20;
+/// Catching up may take as long as the copy has so far, or this if that is longer.
 const CATCH_UP_WITHIN: Duration = Duration::from_secs(10);
-const CHUNK_WITHIN: Duration = Duration::from_secs(20);
 
-/// Spreads the rows of all of a node's waves over time.
+/// What the first pass has learnt of a table, for the second to divide it by.
 #[derive(Default)]
-pub(super) struct Pace(Mutex<Option<Instant>>);
-
-impl Pace {
-    async fn wait_for(&self, rows: usize, per_second: u32) {
-        if per_second > 0 {
-            let now = Instant::now();
-            let turn = {
-                let mut next_turn = self.0.lock();
-                let turn = next_turn.map_or(now, |next| next.max(now));
-                *next_turn = Some(turn + Duration::from_secs(rows as u64) / per_second);
-                turn
-            };
-            sleep_until(turn).await;
-        }
-    }
+struct Layout {
+    /// Slots that one check covers together.
+    groups: Vec<Vec<i16>>,
+    /// The other slots, each with the number of rows in each of its ranges.
+    large: Vec<(i16, Vec<i64>)>,
 }
 
 pub(super) struct Copy<'a> {
@@ -52,120 +52,198 @@ pub(super) struct Copy<'a> {
     pace: &'a Pace,
     /// Zero for no limit.
     rows_per_second: u32,
-    parts: Vec<TableRows>,
-    bytes: usize,
-    next_number: u32,
+    /// Release 1 knows only one check: of whole slots, inside the freeze.
+    is_checked_at_the_end: bool,
+    chunks: Chunks<'a>,
+    server_start_time: Option<SystemTime>,
     pub(super) start: Instant,
 }
 
 impl<'a> Copy<'a> {
     pub(super) fn new(
         moves: &'a Moves,
+        topology: &Topology,
         tables: &'a [SlotTable],
         copying: &'a [SlotState],
         pace: &'a Pace,
-        rows_per_second: u32,
     ) -> Self {
         Self {
             moves,
             tables,
             copying,
             pace,
-            rows_per_second,
-            parts: Vec::new(),
-            bytes: 0,
-            next_number: 0,
+            rows_per_second: topology.move_rate,
+            is_checked_at_the_end: topology.level <= levels::FIRST,
+            chunks: Chunks::new(moves, copying),
+            server_start_time: None,
             start: Instant::now(),
         }
     }
 
     pub(super) async fn send_bulk(&mut self) -> anyhow::Result<()> {
-        let (start, slots) = (Instant::now(), numbers(self.copying));
+        self.server_start_time = Some(store::membership::server_start_time(&mut self.connection().await?).await?);
         // A slot counts as a row, so that the rate also paces a cluster that is nearly empty.
-        self.pace.wait_for(slots.len(), self.rows_per_second).await;
+        self.pace.wait_for(self.copying.len(), self.rows_per_second).await;
+        let mut layouts = Vec::new();
         for table in self.tables {
-            let counts = table.count(&mut self.connection().await?, &slots, 1).await?;
-            for (&slot, count) in slots.iter().zip(counts) {
-                if count > 0 {
-                    self.add_rows(table, Scope::Slot(slot)).await?;
-                }
-            }
+            layouts.push(self.add_table(table).await?);
         }
-        // Unpaced, or the log could outgrow the copy. Only a drained log makes for a short freeze.
+        // Unpaced, or the log could outgrow the copy.
         self.rows_per_second = 0;
-        let give_up = Instant::now() + start.elapsed().max(CATCH_UP_WITHIN);
-        loop {
-            let changes = self.add_changes().await?;
-            if !self.parts.is_empty() {
-                self.send(Chunk::default()).await?;
-            }
-            if changes < CHANGES_PER_READ as usize {
-                return Ok(());
-            }
-            anyhow::ensure!(Instant::now() < give_up, "its rows change faster than they can be copied");
+        if !self.is_checked_at_the_end {
+            self.check_bulk(layouts).await?;
         }
+        // Only a drained log, and a target with nothing left to do, make for a short freeze.
+        self.chunks.send(Chunk::default()).await?;
+        self.chunks.arrival().await?;
+        self.catch_up().await?;
+        self.chunks.arrival().await.map(drop)
     }
 
     /// Call only once the slots are frozen. Returns the target's rows, which are ready.
     pub(super) async fn send_last(mut self) -> anyhow::Result<Vec<SlotState>> {
-        while self.add_changes().await? > 0 {}
-        // Of the tables as they are now, so that one added by a migration meanwhile fails the check.
-        let tables = store::slot_tables::all(&mut self.connection().await?).await?;
-        let sums = store::slot_tables::sums(&mut self.connection().await?, &tables, &numbers(self.copying)).await?;
+        let checks = loop {
+            match self.add_changes().await? {
+                (CHANGES_PER_READ, checks) => self.chunks.send(Chunk { checks, ..Chunk::default() }).await?,
+                (_, checks) => break checks,
+            }
+        };
+        let mut last = Chunk { checks, ..Chunk::default() };
+        let mut connection = self.connection().await?;
+        // A standby may lack writes that were copied, and their entries in the log.
+        let server_start_time = store::membership::server_start_time(&mut connection).await?;
+        ensure!(self.server_start_time == Some(server_start_time), "its database restarted or failed over meanwhile");
+        let tables = store::slot_tables::all(&mut connection).await?;
+        let is_same = store::slot_tables::schema(&tables) == store::slot_tables::schema(self.tables);
+        ensure!(is_same, "its database's schema changed meanwhile");
+        if self.is_checked_at_the_end {
+            last.sums = store::checksums::of_whole_slots(&mut connection, &tables, &numbers(self.copying)).await?;
+        } else {
+            last.is_last = true;
+        }
         // Read after the freeze, so that no row is of a later level.
-        let level = store::membership::level(&mut self.connection().await?).await?;
-        self.send(Chunk { sums, of_level: if level > levels::FIRST { level } else { 0 }, ..Chunk::default() }).await
+        let level = store::membership::level(&mut connection).await?;
+        last.of_level = if level > levels::FIRST { level } else { 0 };
+        drop(connection);
+        self.chunks.send(last).await?;
+        self.chunks.arrival().await
     }
 
-    async fn add_rows(&mut self, table: &SlotTable, scope: Scope<'_>) -> anyhow::Result<()> {
+    async fn add_table(&mut self, table: &SlotTable) -> anyhow::Result<Layout> {
+        let slots = numbers(self.copying);
+        let counts = table.count(&mut self.connection().await?, &slots, 1).await?;
+        let (mut layout, mut group, mut group_bytes) = (Layout::default(), Vec::new(), 0);
+        for (slot, count) in slots.into_iter().zip(counts) {
+            let (ranges, bytes_after) =
+                if count > 0 { self.add_rows(table, Scope::Slot(slot)).await? } else { Default::default() };
+            if !ranges.is_empty() {
+                layout.large.push((slot, ranges));
+                continue;
+            }
+            group.push(slot);
+            group_bytes += bytes_after;
+            if group_bytes >= RANGE_BYTES {
+                layout.groups.push(mem::take(&mut group));
+                group_bytes = 0;
+            }
+        }
+        layout.groups.extend((!group.is_empty()).then_some(group));
+        Ok(layout)
+    }
+
+    /// Returns the number of rows in each full range, and the bytes after the last.
+    async fn add_rows(&mut self, table: &SlotTable, scope: Scope<'_>) -> anyhow::Result<(Vec<i64>, usize)> {
         let most =
             if self.rows_per_second == 0 { ROWS_PER_READ } else { ROWS_PER_READ.min(self.rows_per_second as usize) };
         let (mut after, mut max_rows) = (None, most);
+        let (mut ranges, mut range_rows, mut range_bytes) = (Vec::new(), 0, 0);
         loop {
             let rows =
                 table.read(&mut self.connection().await?, scope, after.as_deref(), (max_rows, CHUNK_BYTES)).await?;
-            let is_last = rows.len() < max_rows && rows.iter().map(Vec::len).sum::<usize>() < CHUNK_BYTES;
+            let bytes = rows.iter().map(Vec::len).sum::<usize>();
+            let is_last = rows.len() < max_rows && bytes < CHUNK_BYTES;
             // Postgres prepares all the rows that are asked for, so ask for fewer when they are large.
             (after, max_rows) = (rows.last().cloned(), most.min(2 * rows.len()));
-            self.add(table, Vec::new(), rows).await?;
+            (range_rows, range_bytes) = (range_rows + rows.len() as i64, range_bytes + bytes);
+            if range_bytes >= RANGE_BYTES {
+                ranges.push(range_rows);
+                (range_rows, range_bytes) = (0, 0);
+            }
+            self.pace.wait_for(rows.len(), self.rows_per_second).await;
+            self.chunks.add(TableRows { table: table.name.clone(), deleted: Vec::new(), inserted: rows }).await?;
             if is_last {
-                return Ok(());
+                return Ok((ranges, range_bytes));
             }
         }
     }
 
-    /// Takes a batch from the change log of each table, and says how many entries that was.
-    async fn add_changes(&mut self) -> anyhow::Result<usize> {
-        let (slots, mut taken) = (numbers(self.copying), 0);
-        let changed = store::slot_tables::with_changes(&mut self.connection().await?, &slots).await?;
-        for table in self.tables.iter().filter(|table| changed.contains(&table.name)) {
-            let keys = table.take_changes(&mut self.connection().await?, &slots, CHANGES_PER_READ).await?;
-            taken += keys.len();
-            self.add(table, keys.clone(), Vec::new()).await?;
-            self.add_rows(table, Scope::Keys(&keys)).await?;
-        }
-        Ok(taken)
-    }
-
-    async fn add(&mut self, table: &SlotTable, deleted: Vec<Vec<u8>>, inserted: Vec<Vec<u8>>) -> anyhow::Result<()> {
-        self.pace.wait_for(inserted.len(), self.rows_per_second).await;
-        self.bytes += deleted.iter().chain(&inserted).map(Vec::len).sum::<usize>();
-        match self.parts.last_mut() {
-            Some(last) if last.table == table.name && deleted.is_empty() => last.inserted.extend(inserted),
-            _ => self.parts.push(TableRows { table: table.name.clone(), deleted, inserted }),
-        }
-        if self.bytes >= CHUNK_BYTES {
-            self.send(Chunk::default()).await?;
+    /// The log is drained before each check, so that few keys have to be left out of it.
+    async fn check_bulk(&mut self, layouts: Vec<Layout>) -> anyhow::Result<()> {
+        for (table, layout) in self.tables.iter().zip(layouts) {
+            for group in layout.groups {
+                self.check_range(table, &group, Vec::new(), i64::MAX).await?;
+            }
+            for (slot, ranges) in layout.large {
+                let (mut after, last) = (Vec::new(), ranges[ranges.len() - 1]);
+                for max_rows in ranges.into_iter().chain(iter::repeat(last)) {
+                    let Some(last_row) = self.check_range(table, &[slot], after, max_rows).await? else { break };
+                    after = last_row;
+                }
+            }
         }
         Ok(())
     }
 
-    /// `ending` has what only the last chunk says.
-    async fn send(&mut self, ending: Chunk) -> anyhow::Result<Vec<SlotState>> {
-        let epochs: BTreeMap<_, _> = self.copying.iter().map(|state| (state.slot, state.epoch)).collect();
-        let chunk = Chunk { epochs, number: self.next_number, parts: mem::take(&mut self.parts), ..ending };
-        (self.next_number, self.bytes) = (self.next_number + 1, 0);
-        Ok(self.moves.send(&self.copying[0].target, chunk, self.start, CHUNK_WITHIN).await?.states)
+    /// Returns the range's last row, if it is full and more may follow.
+    async fn check_range(
+        &mut self,
+        table: &SlotTable,
+        slots: &[i16],
+        after: Vec<u8>,
+        max_rows: i64,
+    ) -> anyhow::Result<Option<Vec<u8>>> {
+        self.catch_up().await?;
+        let range = RowRange { slots: slots.iter().map(|&slot| slot as u32).collect(), after, max_rows };
+        let mut check = RowCheck { range: Some(range), ..RowCheck::default() };
+        let last_row = store::checksums::fill_in(&mut self.connection().await?, table, &mut check).await?;
+        let is_full = check.sum.as_ref().is_some_and(|sum| sum.rows == max_rows);
+        self.chunks.send(Chunk { checks: vec![check], ..Chunk::default() }).await?;
+        Ok(last_row.filter(|_| is_full))
+    }
+
+    async fn catch_up(&mut self) -> anyhow::Result<()> {
+        let give_up = Instant::now() + self.start.elapsed().max(CATCH_UP_WITHIN);
+        loop {
+            let (changes, checks) = self.add_changes().await?;
+            if changes > 0 {
+                self.chunks.send(Chunk { checks, ..Chunk::default() }).await?;
+            }
+            if changes < CHANGES_PER_READ {
+                return Ok(());
+            }
+            ensure!(Instant::now() < give_up, "its rows change faster than they can be copied");
+        }
+    }
+
+    /// Takes a batch from the change log. Returns its length, and checks that must be sent before any other row is.
+    async fn add_changes(&mut self) -> anyhow::Result<(usize, Vec<RowCheck>)> {
+        let mut changed =
+            store::slot_changes::take(&mut self.connection().await?, self.tables, self.copying, CHANGES_PER_READ)
+                .await?;
+        let (changes, mut checks) = (changed.values().map(Vec::len).sum(), Vec::new());
+        for table in self.tables {
+            let Some(keys) = changed.remove(&table.name) else { continue };
+            self.chunks.add(TableRows { table: table.name.clone(), deleted: keys.clone(), inserted: vec![] }).await?;
+            self.add_rows(table, Scope::Keys(&keys)).await?;
+            if !self.is_checked_at_the_end {
+                let slots = self.copying.iter().map(|state| state.slot).collect();
+                let range = Some(RowRange { slots, ..RowRange::default() });
+                let mut check = RowCheck { keys, range, ..RowCheck::default() };
+                store::checksums::fill_in(&mut self.connection().await?, table, &mut check).await?;
+                checks.push(check);
+            }
+        }
+        Ok((changes, checks))
     }
 
     async fn connection(&self) -> Result<Connection, StoreError> {

@@ -43,7 +43,7 @@ impl LockedSlots {
 
     /// Sets rows on an operator's word, in place of a handoff. It ends any move of those slots.
     pub(super) async fn overrule(&mut self, states: &[SlotState]) -> Result<(), StoreError> {
-        store::slot_tables::forget_changes(&mut self.connection, &numbers(states)).await?;
+        store::slot_changes::forget(&mut self.connection, &numbers(states)).await?;
         store::slots::update(&mut self.connection, states).await
     }
 

@@ -13,7 +13,8 @@ use tokio::time::Instant;
 
 use super::{
     MAX_SLOTS_AT_ONCE, Moves,
-    copy::{CHUNK_BYTES, ROWS_PER_READ},
+    chunks::CHUNK_BYTES,
+    copy::ROWS_PER_READ,
     ledger::{LockedSlots, entry_for, numbers},
     receive::check_schema,
 };

@@ -8,11 +8,14 @@
 //! | released, incoming, ready | `Settler`, which compares rows with the other side |
 //! | cleaning | `Cleaner` |
 
+mod chunks;
 mod cleaner;
 mod copy;
 mod ledger;
 mod loss;
 mod merge;
+mod pace;
+mod plan;
 mod problems;
 mod receive;
 mod report;

@@ -61,7 +61,7 @@ impl Moves {
 
     pub(crate) async fn apply(&self, chunk: Chunk) -> Result<SlotStates, CallError> {
         let slots: Vec<_> = chunk.epochs.keys().map(|&slot| slot as i16).collect();
-        let last = !chunk.sums.is_empty();
+        let last = chunk.is_last || !chunk.sums.is_empty();
         let mut locked = LockedSlots::lock(&self.database, &slots).await?;
         let event =
             |own: &SlotState| Some(Event::Chunk { epoch: *chunk.epochs.get(&own.slot)?, number: chunk.number, last });
@@ -69,18 +69,26 @@ impl Moves {
             return Err(refuse("a chunk came twice, out of order or after its move had ended"));
         }
 
-        let tables = store::slot_tables::all(&mut locked.connection).await?;
+        let has_work = !(chunk.parts.is_empty() && chunk.checks.is_empty() && chunk.sums.is_empty());
+        let tables = if has_work { store::slot_tables::all(&mut locked.connection).await? } else { Vec::new() };
+        let table_named = |name: &str| {
+            tables.iter().find(|table| table.name == name).ok_or_else(|| refuse("a table is unknown there"))
+        };
+        let differs = |table: &str| refuse(&format!("the copy of table {table} differs from the original"));
         for part in &chunk.parts {
-            let table = tables
-                .iter()
-                .find(|table| table.name == part.table)
-                .ok_or_else(|| refuse("a table is unknown there"))?;
-            table.apply(&mut locked.connection, &slots, part).await?;
+            table_named(&part.table)?.apply(&mut locked.connection, &slots, part).await?;
         }
-        if last {
-            let sums = store::slot_tables::sums(&mut locked.connection, &tables, &slots).await?;
+        for mut check in chunk.checks {
+            let original = check.sum.take().unwrap_or_default();
+            store::checksums::fill_in(&mut locked.connection, table_named(&original.table)?, &mut check).await?;
+            if check.sum.as_ref() != Some(&original) {
+                return Err(differs(&original.table));
+            }
+        }
+        if !chunk.sums.is_empty() {
+            let sums = store::checksums::of_whole_slots(&mut locked.connection, &tables, &slots).await?;
             if let Some(sum) = chunk.sums.iter().find(|sum| !sums.contains(sum)) {
-                return Err(refuse(&format!("the copy of table {} differs from the original", sum.table)));
+                return Err(differs(&sum.table));
             }
         }
         Ok(SlotStates { states: locked.commit().await? })

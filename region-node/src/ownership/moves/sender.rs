@@ -3,7 +3,7 @@
 //! A move's progress is in one node's memory and is never resumed. Whoever holds the lease aborts what it finds half
 //! done, and starts it again at a new epoch. So a freeze outlasts its node by no more than the lease.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use futures::{StreamExt, stream};
@@ -14,18 +14,21 @@ use uuid::Uuid;
 
 use super::{
     LOOK_EVERY, MAX_SLOTS_AT_ONCE, Moves,
-    copy::Pace,
+    pace::Pace,
+    plan::{Planner, largest_wave},
     wave::{FreezeTooLong, Wave},
 };
-use crate::store::{self, slot_tables::SlotTable};
+use crate::store::{
+    self,
+    slot_tables::{Size, SlotTable},
+};
 
 const LEASE: Duration = Duration::from_secs(2);
 /// Two waves keep the source and the target busy. More only hide round trips, and lengthen each other's freezes.
 const ROUND_TRIP_PER_EXTRA_WAVE: Duration = Duration::from_millis(25);
 const MAX_WAVES_AT_ONCE: usize = 3;
-/// A freeze lasts as long as its wave takes to check, so waves are small. A larger slot goes alone.
-const ROWS_PER_WAVE: i64 = 2400;
-const SLOTS_PER_WAVE: usize = 64;
+/// Sizing a slot counts no further in a table. One that has this many goes alone.
+const MAX_ROWS_COUNTED: i64 = 4000;
 /// After a freeze that took too long, so that a slot that cannot move is still open to writes most of the time.
 const REST_PER_FREEZE: u32 = 4;
 const HALF_DONE: [Phase; 2] = [Phase::Copying, Phase::Frozen];
@@ -36,6 +39,7 @@ pub(super) struct Sender {
     /// Each pass starts where the last one ended, so that slots that cannot move do not hold up the rest.
     next_slot: u32,
     pace: Pace,
+    planner: Planner,
     /// Until when no move starts, and why.
     resting: Option<(Instant, String)>,
 }
@@ -64,7 +68,14 @@ impl Worker for Sender {
 
 impl Sender {
     pub(super) fn new(moves: Moves) -> Self {
-        Self { moves, id: Uuid::new_v4(), next_slot: 0, pace: Pace::default(), resting: None }
+        Self {
+            moves,
+            id: Uuid::new_v4(),
+            next_slot: 0,
+            pace: Pace::default(),
+            planner: Planner::default(),
+            resting: None,
+        }
     }
 
     async fn send_some(&mut self, topology: &Topology) -> anyhow::Result<Pass> {
@@ -92,14 +103,17 @@ impl Sender {
             .filter(|region| waves.iter().any(|(target, _)| **target == *region.name));
         let farthest = targets.filter_map(|region| region.round_trip()).max().unwrap_or_default();
         let at_once = MAX_WAVES_AT_ONCE.min(2 + farthest.div_duration_f32(ROUND_TRIP_PER_EXTRA_WAVE) as usize);
-        let runs = waves.into_iter().map(|(target, slots)| {
-            Wave { moves: &self.moves, topology, tables: &tables, pace: &self.pace, target, slots }.run()
+        let runs = waves.iter().map(|(target, slots)| {
+            let wave = Wave { moves: &self.moves, topology, tables: &tables, pace: &self.pace, target, slots };
+            async move { (slots, wave.run().await) }
         });
         let mut runs = stream::iter(runs.collect::<Vec<_>>()).buffer_unordered(at_once);
         let mut outcome = Ok(Pass::MoreWaiting);
         // A wave that could not be aborted ends the pass at once, so that the next one frees its slots.
-        while let Some(ended) = runs.next().await {
-            if let Err(error) = ended.context("cannot abort a move")? {
+        while let Some((slots, ended)) = runs.next().await {
+            let ended = ended.context("cannot abort a move")?;
+            self.planner.learn(slots, ended.is_err());
+            if let Err(error) = ended {
                 if error.is::<FreezeTooLong>() {
                     self.resting =
                         Some((Instant::now() + self.moves.freeze_timeout * REST_PER_FREEZE, format!("{error:#}")));
@@ -132,34 +146,18 @@ impl Sender {
         self.next_slot = unwanted.last().map_or(0, |last| last.slot + 1);
 
         let slots = super::ledger::numbers(&unwanted);
-        let mut sizes = vec![1; slots.len()];
+        let largest = largest_wave(topology);
+        let max_rows = largest.rows.min(MAX_ROWS_COUNTED);
+        let mut sizes = vec![Size { rows: 1, bytes: 0 }; slots.len()];
         for table in tables {
-            let counts = table.count(&mut connection, &slots, ROWS_PER_WAVE).await.context("cannot size the slots")?;
-            sizes.iter_mut().zip(counts).for_each(|(size, count)| *size += count);
-        }
-        let max_rows =
-            if topology.move_rate == 0 { ROWS_PER_WAVE } else { ROWS_PER_WAVE.min(topology.move_rate.into()) };
-        Ok(into_waves(slots.into_iter().zip(sizes).map(|(slot, size)| (wanted[slot as usize], slot, size)), max_rows))
-    }
-}
-
-fn into_waves<'a>(slots: impl Iterator<Item = (&'a str, i16, i64)>, max_rows: i64) -> Vec<(&'a str, Vec<i16>)> {
-    let mut waves: Vec<(&str, Vec<i16>)> = Vec::new();
-    // For each target, the index and size of the wave that is filling.
-    let mut filling = BTreeMap::<&str, (usize, i64)>::new();
-    for (target, slot, size) in slots {
-        match filling.get_mut(target) {
-            Some((index, rows)) if *rows + size <= max_rows && waves[*index].1.len() < SLOTS_PER_WAVE => {
-                waves[*index].1.push(slot);
-                *rows += size;
-            }
-            _ => {
-                filling.insert(target, (waves.len(), size));
-                waves.push((target, vec![slot]));
+            let found = table.measure(&mut connection, &slots, max_rows).await.context("cannot size the slots")?;
+            for (size, found) in sizes.iter_mut().zip(found) {
+                *size = *size + if found.rows == max_rows { largest } else { found };
             }
         }
+        let sized = slots.into_iter().zip(sizes).map(|(slot, size)| (wanted[slot as usize], slot, size));
+        Ok(self.planner.waves(sized, largest))
     }
-    waves
 }
 
 async fn hold_lease(moves: &Moves, id: Uuid) -> anyhow::Result<bool> {
@@ -173,17 +171,5 @@ async fn keep_lease(moves: &Moves, id: Uuid) -> anyhow::Result<Pass> {
         if !hold_lease(moves, id).await? {
             bail!("another node has taken over the moves");
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_wave_has_one_target_and_a_large_slot_goes_alone() {
-        let slots = [("eu", 1, 4), ("ap", 2, 4), ("eu", 3, 6), ("eu", 4, 99), ("eu", 5, 1), ("ap", 6, 1)];
-        let waves = into_waves(slots.into_iter(), 10);
-        assert_eq!(waves, [("eu", vec![1, 3]), ("ap", vec![2, 6]), ("eu", vec![4]), ("eu", vec![5])]);
     }
 }

@@ -9,8 +9,9 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     LOOK_EVERY, Moves,
-    copy::{Copy, Pace},
+    copy::Copy,
     ledger::{LockedSlots, advance_each, entry_for, numbers},
+    pace::Pace,
 };
 use crate::{
     metrics::METRICS,
@@ -30,7 +31,7 @@ pub(super) struct Wave<'a> {
     pub(super) tables: &'a [SlotTable],
     pub(super) pace: &'a Pace,
     pub(super) target: &'a str,
-    pub(super) slots: Vec<i16>,
+    pub(super) slots: &'a [i16],
 }
 
 impl Wave<'_> {
@@ -41,7 +42,7 @@ impl Wave<'_> {
             Ok(copying) if !copying.is_empty() => copying,
             nothing_started => return Ok(nothing_started.map(drop).with_context(context)),
         };
-        let mut copy = Copy::new(self.moves, self.tables, &copying, self.pace, self.topology.move_rate);
+        let mut copy = Copy::new(self.moves, self.topology, self.tables, &copying, self.pace);
         let mut result = tokio::select! {
             copied = self.copy_while_serving(&mut copy, &copying) => copied,
             () = self.overtaken() => return self.moves.abort(&copying).await.map(Ok),
@@ -61,7 +62,7 @@ impl Wave<'_> {
         if self.is_overtaken() {
             return Ok(Vec::new());
         }
-        let mut locked = LockedSlots::lock(&self.moves.database, &self.slots).await?;
+        let mut locked = LockedSlots::lock(&self.moves.database, self.slots).await?;
         let is_current =
             store::membership::hold_topology_version(&mut locked.connection).await? == self.topology.version;
         let copying = locked.advance(|_| is_current.then_some(Event::Start { target: self.target })).await?;
@@ -119,7 +120,7 @@ impl Moves {
         let mut locked = LockedSlots::lock(&self.database, &numbers(moving)).await?;
         let aborted =
             locked.advance(|own| entry_for(own, moving).map(|start| Event::Abort { epoch: start.epoch })).await?;
-        store::slot_tables::forget_changes(&mut locked.connection, &numbers(&aborted)).await?;
+        store::slot_changes::forget(&mut locked.connection, &numbers(&aborted)).await?;
         locked.commit().await.map(drop)
     }
 }

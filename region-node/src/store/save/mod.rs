@@ -41,8 +41,9 @@ pub(crate) enum Outcome {
 }
 
 impl Save {
+    /// Not for an import, which has no event to tell its timeline's first step.
     fn makes_order_at_once(&self) -> bool {
-        self.command.saved.order_version == 0 && !self.command.is_open()
+        self.command.saved.order_version == 0 && !self.command.is_open() && self.command.event.is_some()
     }
 
     fn is_plain_order(&self) -> bool {

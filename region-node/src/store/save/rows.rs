@@ -64,7 +64,7 @@ impl<'a> Rows<'a> {
         self.add_order(number, save);
         // A command that ends in its first commit has no progress to keep.
         if is_open || saved.version > 0 {
-            // A finished command is kept for good, and has no more use for the payment method.
+            // A finished command is kept, and has no more use for the payment method.
             let kept = Progress { payment: progress.payment.clone().filter(|_| is_open), ..progress.clone() };
             let is_waiting = save.is_waiting && save.level > levels::FIRST;
             self.progress_made.push(CommandWrite {
@@ -114,6 +114,7 @@ impl<'a> Rows<'a> {
     fn add_order(&mut self, number: i32, save: &'a Save) {
         let (command, order) = (&save.command, &save.command.order);
         let (version, status) = (order.version, order.status as i16);
+        let provider_reference = Some(order.provider_reference.as_bytes()).filter(|id| !id.is_empty());
         if command.saved.order_version == 0 {
             self.new_orders.push(NewOrder {
                 number,
@@ -125,6 +126,8 @@ impl<'a> Rows<'a> {
                 create_time: command.order_id.create_time(),
                 currency: &order.currency,
                 customer_id: order.customer_id.as_bytes(),
+                provider_reference,
+                key: &command.key.text,
             });
         } else if version > command.saved.order_version {
             self.changed_orders.push(OrderChange {
@@ -132,7 +135,7 @@ impl<'a> Rows<'a> {
                 version,
                 status,
                 document: order.encode_to_vec(),
-                provider_reference: Some(order.provider_reference.as_bytes()).filter(|id| !id.is_empty()),
+                provider_reference,
                 check_time: save.check_time,
                 is_amended: order.amend_time.is_some(),
             });
@@ -177,6 +180,8 @@ struct NewOrder<'a> {
     create_time: SystemTime,
     currency: &'a str,
     customer_id: &'a [u8],
+    provider_reference: Option<&'a [u8]>,
+    key: &'a str,
 }
 
 #[derive(Debug, ToSql)]
