@@ -15,15 +15,16 @@ sum_of_regions() {
   for region in us eu ap; do sql $region --command "$1"; done | jq --slurp add
 }
 
-# Usage: fill REGION ORDERS_PER_SLOT [SLOT]. Copies of a real order, through the function that nodes write with.
+# Usage: fill REGION ORDERS_PER_SLOT [SLOTS]. Copies of a real order, through the function that nodes write with.
 # They have the load's tenant, so that its new keys fall among them in the index.
 # As in a database that grew over weeks, none of the filling's upkeep is left to do.
+# SLOTS is a query for the slots that take turns, by default all that the region serves.
 fill() {
   sql "$1" <<SQL
 set homeward.newest_level = 2;
 do \$\$
 declare
-    served smallint[] := array(select slot from slots where phase = 'serving' and slot = ${3:-slot});
+    served smallint[] := array(${3:-select slot from slots where phase = 'serving'});
     total integer := $2 * cardinality(served);
     model record;
     new record;
@@ -65,4 +66,9 @@ fill_every_region() {
     fills+=($!)
   done
   for pid in "${fills[@]}"; do wait "$pid"; done
+}
+
+# Usage: id_of_time SQL_TIME. Prints SQL for an id that is below those of all later orders.
+id_of_time() {
+  echo "(select rpad(lpad(to_hex((extract(epoch from $1) * 1000)::bigint), 12, '0'), 32, '0')::uuid)"
 }

@@ -18,3 +18,16 @@ timed_move() {
 waves() {
   sort "$cluster_dir"/logs/*-node-*.log | sed -nE 's/.*slots"?[=:]([0-9]+).*pause_ms"?[=:]([0-9.]+).*/{"slots": \1, "pause_ms": \2}/p'
 }
+
+# Usage: under_load COMMAND... As timed_move, while 1,000 orders a second arrive. It adds how those fared.
+under_load() {
+  "$BENCH_BINARY" loadtest --dir "$cluster_dir" --duration 1h --rate 1000 --concurrency 256 --json >"$cluster_dir/load.json" &
+  local load=$! moved
+  until (($(sum_of_regions "select count(*) from orders where tenant_id = 'loadtest' and id > $(id_of_time "now() - interval '1s'")") > 500)); do
+    sleep 0.2
+  done
+  moved=$(timed_move "$@")
+  kill -INT $load
+  wait $load
+  jq --compact-output "$moved + {call_p99_ms: .p99_ms, orders_per_second, errors: ([.errors[]] | add // 0)}" "$cluster_dir/load.json"
+}
