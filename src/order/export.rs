@@ -86,7 +86,8 @@ enum Format {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let count = match &args.output {
+    // A link stays, and the file that it leads to is replaced.
+    let count = match &args.output.as_ref().map(|path| path.canonicalize().unwrap_or_else(|_| path.clone())) {
         None => match args.write_to(io::stdout()).await {
             // A reader such as `head` has seen enough.
             Err(error) if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == ErrorKind::BrokenPipe) => {
@@ -94,7 +95,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
             }
             written => written?,
         },
-        // A link, a device or a pipe must not be replaced.
+        // A device, a pipe or a link to nothing must not be replaced.
         Some(path) if path.is_symlink() || (path.exists() && !path.is_file()) => {
             args.write_to(File::create(path).with_context(|| format!("cannot write {}", path.display()))?).await?
         }

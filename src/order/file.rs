@@ -106,7 +106,7 @@ mod tests {
     #[test]
     fn a_fault_names_its_line() {
         let outcomes = read("{\"tenant_id\":\"a\"}\n{\"tenant_id\":\n{\"tenent\":1}\n{\"tenant_id\":\"d\"}");
-        assert_eq!(outcomes[1].1, "line 2 is not an order: EOF while parsing a value");
+        assert_eq!(outcomes[1].1, "line 2 is not an order: tenant_id: EOF while parsing a value");
         assert_eq!(outcomes[2].1, "line 3 is not an order: unrecognized field name 'tenent'");
         assert_eq!(outcomes[3], (4, "d".to_owned()));
         assert!(read("\n{\n\"tenent\": 1\n}")[0].1.starts_with("line 3 "));

@@ -53,7 +53,7 @@ const OPEN_SERVICES: [&str; 2] = ["grpc.health.v1.Health", "grpc.reflection.v1.S
 
 /// Each RPC, the roles that may call it, and a request.
 fn table() -> Vec<(&'static str, &'static [&'static str], Value)> {
-    let item = json!({"sku": "tea", "quantity": 1});
+    let item = json!({"sku": "tea", "quantity": 1, "unit_price_minor": 450});
     let order =
         json!({"tenant_id": TENANT, "idempotency_key": "k", "customer_id": "c", "currency": "USD", "items": [item]});
     let mut import = order.clone();

@@ -124,10 +124,10 @@ async fn an_erasure_reaches_every_table_outlasts_commands_moves_and_outages_and_
     let mut invalid = create_command("m-1", "invalid");
     (invalid["data"]["customer_id"], invalid["data"]["currency"]) = (json!(CUSTOMER), json!("?"));
     let too_late =
-        json!({"tenant_id": TENANT, "idempotency_key": "q", "order_id": order_id(1), "metadata": {"a": SECRET}});
+        json!({"tenant_id": TENANT, "idempotency_key": "q", "order_id": order_id(1), "metadata": {SECRET: 1}});
     let cut_short = invalid.to_string().replace("currency", "\"");
     let messages =
-        [invalid.to_string(), envelope("m-2", "amend_order", too_late).to_string(), cut_short, "{".to_owned()];
+        [invalid.to_string(), envelope("m-2", "amend_order", too_late).to_string(), cut_short.clone(), "{".to_owned()];
     broker.send("g", &messages).await;
     cluster.wait_for_letters(5).await;
     let everywhere = ["dead_letters", "events", "idempotency_keys", "orders", "replay_items", "timeline"];
@@ -191,6 +191,16 @@ async fn an_erasure_reaches_every_table_outlasts_commands_moves_and_outages_and_
         ["ORDER_STATUS_SHIPPED", "900"]
     );
     assert_eq!(cluster.open_letters().await, 2);
+
+    // An amendment that was still on its way keeps nothing, and another tenant's broken message is not hers.
+    let late = json!({"tenant_id": TENANT, "idempotency_key": "r", "order_id": order_id(0), "metadata": {"a": SECRET}});
+    broker.send("g", &[envelope("m-3", "amend_order", late).to_string()]).await;
+    eventually("it is a dead letter", async || cluster.count("dead_letters").await == 6).await;
+    assert_eq!(tables_with_secret(&cluster), [""; 0]);
+    broker.send("g", &[cut_short.replace(TENANT, "globex")]).await;
+    cluster.wait_for_letters(3).await;
+    let again = format!("customer erase --tenant {TENANT} --customer {CUSTOMER} --reason again --yes");
+    assert_eq!(cluster.operate(&again).await["erasure"]["dead_letters"], "0");
 }
 
 #[tokio::test]

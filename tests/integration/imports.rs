@@ -1,7 +1,8 @@
 //! Switching over from another system while its callers are still retrying.
 
-use std::fs;
+use std::{fs, time::SystemTime};
 
+use homeward_placement::{OrderId, Slot};
 use homeward_proto::{
     Reason,
     v1::{CreateOrderRequest, OrderStatus, PaymentState},
@@ -39,10 +40,12 @@ async fn an_imported_order_replays_is_neither_charged_nor_announced_and_can_be_r
     let own = cluster
         .place(CreateOrderRequest { client_reference: "taken".into(), ..paid_request("own", "pm_card_visa") })
         .await;
-    for id in ["pi_old_1", "pi_old_2"] {
-        let theirs = Intent { id: id.into(), metadata: [].into(), ..cluster.intent_of(&own) };
-        cluster.provider().ledger().put(theirs);
-    }
+    // The first was made by another cluster, and the second was charged for more than its order.
+    let (ours, elsewhere) = (cluster.intent_of(&own), OrderId::generate(Slot::FIRST, SystemTime::now()).to_string());
+    let tags = ours.metadata.iter().map(|(name, value)| (name.clone(), value.replace(&own.id, &elsewhere)));
+    cluster.provider().ledger().put(Intent { id: "pi_old_1".into(), metadata: tags.collect(), ..ours.clone() });
+    let (id, metadata) = ("pi_old_2".into(), [].into());
+    cluster.provider().ledger().put(Intent { id, metadata, amount: 1000, ..ours });
     let refunds = json!([{"provider_reference": "re_old", "amount_minor": 900}]);
     let good = [
         line("plain", json!({})),
@@ -83,6 +86,17 @@ async fn an_imported_order_replays_is_neither_charged_nor_announced_and_can_be_r
         assert_eq!(cluster.count("orders").await, orders);
     }
     assert!(import(&cluster, &good, "").await.1.starts_with("0 imported, 4 replayed"));
+    let charged_twice = [line(
+        "own",
+        json!({"provider_reference": "pi_2nd", "client_reference": "taken", "payment": {"payment_method": "pm_card_visa"}}),
+    )];
+    for flags in ["--dry-run", ""] {
+        let error = import(&cluster, &charged_twice, flags).await.0[0]["error"].take();
+        assert!(
+            error["reason"] == "PARAMETER_MISMATCH" && text(&error["message"]).contains(&own.provider_reference),
+            "{error}"
+        );
+    }
 
     let named = |request| CreateOrderRequest { client_reference: "r-1".into(), ..request };
     let mut replayed = Vec::new();
@@ -122,6 +136,7 @@ async fn an_imported_order_replays_is_neither_charged_nor_announced_and_can_be_r
     cluster.assert_sums(&paid.id, 900, 300).await;
     cluster.assert_events(&paid.id, &["refunded", "refunded"]).await;
     cluster.cancel(Member::Router("us"), &with_reference.id, "k").await.unwrap();
-    cluster.assert_sums(&with_reference.id, 900, 900).await;
+    let cancelled = cluster.order(&with_reference.id).await;
+    assert_eq!((cancelled.refunded_minor, cancelled.refunds[0].amount_minor), (900, 900));
     assert_eq!(cluster.operate("reconcile report").await["differences"], json!([]));
 }

@@ -53,6 +53,9 @@ async fn every_table_either_moves_with_its_slot_or_is_known_to_stay() {
 async fn a_new_table_blocks_moves_until_it_can_move_and_then_its_late_changes_arrive() {
     let cluster = TestCluster::new().await;
     let slot = cluster.slot_in("us").await;
+    // The keys that this one gets do not fit into one message.
+    let long_names = "create table long_names (slot smallint, id text, primary key (slot, id)); select make_slot_table('long_names')";
+    cluster.execute_everywhere(long_names).await;
     let table = r#"create table "Odd notes" (slot smallint, "the id" int, body jsonb, primary key (slot, "the id"))"#;
     let (notes, make_movable) = (r#""Odd notes""#, r#"select make_slot_table('"Odd notes"')"#);
     cluster.execute("us", table).await;
@@ -70,7 +73,8 @@ async fn a_new_table_blocks_moves_until_it_can_move_and_then_its_late_changes_ar
     let changes = format!(
         r#"delete from {notes} where "the id" <= 700;
            update {notes} set body = null where "the id" <= 1400;
-           insert into {notes} values ({slot}, -1, '2')"#
+           insert into {notes} values ({slot}, -1, '2');
+           insert into long_names select {slot}, repeat('x', 1000) || n from generate_series(1, 6000) n"#
     );
     write(&cluster, slot, &changes).await;
     let epoch = format!("(select epoch from slots where slot = {slot})");
@@ -82,6 +86,7 @@ async fn a_new_table_blocks_moves_until_it_can_move_and_then_its_late_changes_ar
         let in_that_same_move = format!("{notes} where {rows} and {epoch} = {moving_at}");
         assert_eq!(cluster.count_in("eu", &in_that_same_move).await, expected, "{rows}");
     }
+    assert_eq!(cluster.count_in("eu", "long_names").await, 6000);
     assert_eq!(cluster.count_in("us", notes).await + cluster.count_in("us", "slot_changes").await, 0);
 }
 

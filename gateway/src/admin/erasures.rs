@@ -23,8 +23,8 @@ use super::{
 };
 
 const ERASURES_PER_PAGE: u32 = 100;
-/// A shorter id would also match by chance, and tells little.
-const SHORTEST_MASKED_ID: usize = 4;
+/// A shorter id would match by chance, so it is masked only as a whole word.
+const SHORTEST_UNMISTAKABLE_ID: usize = 4;
 
 /// Made before the erasure, so that the audit log can name it.
 pub(super) fn new_id() -> ErasureId {
@@ -35,7 +35,17 @@ pub(super) fn new_id() -> ErasureId {
 pub(super) fn reason_without_customer(
     EraseCustomerRequest { customer_id, reason, .. }: &EraseCustomerRequest,
 ) -> String {
-    if customer_id.len() < SHORTEST_MASKED_ID { reason.clone() } else { reason.replace(customer_id, "***") }
+    if customer_id.len() >= SHORTEST_UNMISTAKABLE_ID {
+        return reason.replace(customer_id, "***");
+    }
+    let mut masked = reason.clone();
+    for (start, id) in reason.rmatch_indices(customer_id).filter(|(_, id)| !id.is_empty()) {
+        let end = start + id.len();
+        if !(reason[..start].ends_with(char::is_alphanumeric) || reason[end..].starts_with(char::is_alphanumeric)) {
+            masked.replace_range(start..end, "***");
+        }
+    }
+    masked
 }
 
 /// One region's record is enough: that region tells the others.
@@ -124,4 +134,25 @@ async fn ask_every_region<C: PeerCall>(
         }
     }
     Ok(parts)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_audit_log_gets_a_reason_without_the_customers_id() {
+        for (customer, reason, masked) in [
+            ("ada@example.com", "mail from:ada@example.com.", "mail from:***."),
+            ("c-1", "c-1 asked (c-1), not c-12", "*** asked (***), not c-12"),
+            ("7", "ticket 4711 of 7", "ticket 4711 of ***"),
+            ("", "a, b", "a, b"),
+        ] {
+            let (customer_id, reason) = (customer.into(), reason.into());
+            assert_eq!(
+                reason_without_customer(&EraseCustomerRequest { customer_id, reason, ..Default::default() }),
+                masked
+            );
+        }
+    }
 }

@@ -23,7 +23,7 @@ const PAGE_BYTES: u32 = 1 << 20;
 /// How long a partial listing waits for a region.
 const PART_WITHIN: Duration = Duration::from_secs(3);
 
-pub(super) async fn list_orders(
+pub(crate) async fn list_orders(
     homes: &Homes,
     request: &ListOrdersRequest,
     deadline: Instant,

@@ -1,6 +1,6 @@
 //! `homeward.v1.OrderService`.
 
-mod list;
+pub(crate) mod list;
 mod mint;
 
 use std::time::{Duration, SystemTime};

@@ -29,6 +29,15 @@ impl Commands {
             true => self.rehearse_import(&request, context.deadline).await?,
             false => self.execute(&request, context).await?,
         };
+        // No fingerprint covers it, and another intent may mean that both systems have charged for this key.
+        if order.provider_reference != call.provider_reference {
+            let why = format!(
+                "provider_reference differs: this key has made order {}, whose payment is {:?}",
+                order.id, order.provider_reference
+            );
+            let mismatch = Refusal::new(Reason::ParameterMismatch, why).with("fields", "provider_reference");
+            return Err(mismatch.with("order_id", order.id).into());
+        }
         Ok(ImportOrderResponse { order: Some(order), replayed, home_region: self.membership.region().to_owned() })
     }
 

@@ -26,7 +26,12 @@ pub(crate) fn erase_progress(progress: &mut Progress) {
 /// A command cannot be run without its payload, so one that is open is discarded.
 pub(crate) fn erase_letter(letter: &mut DeadLetter) {
     letter.remove_personal_data();
-    if letter.subscription.is_empty() && letter.is_open() {
+    if !letter.subscription.is_empty() {
+        return;
+    }
+    // The parser's words may name a key of the metadata.
+    letter.error.clone_from(&letter.cause);
+    if letter.is_open() {
         letter.set_state(LetterState::Discarded);
         (letter.closed_by, letter.close_reason) = ("erasure".to_owned(), "its customer was erased".to_owned());
     }

@@ -48,7 +48,7 @@ impl Erasures {
             personal_data::label_letters(&mut connection, &slots).await?;
         }
         if found.has_replay_answers {
-            personal_data::cut_replay_answers(&mut connection, &subject, &slots).await?;
+            personal_data::cut_replay_answers(&mut connection, &slots).await?;
         }
         drop(connection);
 

@@ -43,7 +43,7 @@ impl Worker for Retention {
             return Ok(Pass::IdleFor(NOT_READY_REST));
         }
         let (start, mut connection) = (Instant::now(), database.letter_connection().await?);
-        // The backfill takes each order's key from its events and commands.
+        // A round that began now would miss slots.
         if self.last_order.is_none() && !store::personal_data::can_be_found(&mut connection).await? {
             return Ok(Pass::IdleFor(NOT_READY_REST));
         }

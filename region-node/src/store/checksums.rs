@@ -27,24 +27,29 @@ pub(crate) async fn fill_in(
             of_table.key_of("c")
         )
     };
-    let rows = if check.keys.is_empty() {
+    let (rows, is_covered) = if check.keys.is_empty() {
         let (key, cursor) = (of_table.key_of("t"), of_table.key_of("($4)"));
         let past_cursor = if after.is_some() { format!("({key}) > ({cursor})") } else { "true".to_owned() };
-        format!(
+        let rows = format!(
             "unnest($1) asked, lateral (
                  select {HASH} from {table} t where slot = asked and {past_cursor} and {} order by {key} limit $5
              ) t",
             is_unchanged("t")
-        )
+        );
+        (rows, "true".to_owned())
     } else {
-        format!("{} where {}", of_table.rows_with("$3", HASH), is_unchanged("k"))
+        // The log may be far longer than a message.
+        let as_logged =
+            format!("select to_jsonb(k) from (select k.slot, {} from unnest($3) k) k", of_table.key_of("k"));
+        (format!("{} where {}", of_table.rows_with("$3", HASH), is_unchanged("k")), format!("key in ({as_logged})"))
     };
     let sql = format!(
         "with parameters as (select $1::smallint[], $2::{table}[], $3::{table}[], $4::{table}, $5::bigint),
          changed as materialized (
              select * from unnest($2)
              union all
-             select logged.* from (select distinct key from slot_changes where slot = any($1) and table_name = {}) entries,
+             select logged.* from
+                 (select distinct key from slot_changes where slot = any($1) and table_name = {} and ({is_covered}) is true) entries,
                  jsonb_populate_record(null::{table}, key) logged
          )
          select rows, checksum, (select record_send(t) from {table} t where ctid = places[rows]),

@@ -4,6 +4,7 @@ use homeward_proto::{
     admin::{ConflictKind, MergeConflict},
     v1::OrderStatus::{Cancelled, Cancelling, Confirmed, Delivered, Failed, Shipped},
 };
+use uuid::Uuid;
 
 use super::{
     Connection, StoreError, column,
@@ -46,6 +47,7 @@ pub(crate) async fn add_missing(
             other_order_id: row.get(2),
         });
     }
+    let mut half_erased = Vec::new();
     if table.name == "orders" {
         let open = format!(
             "select from {sent} join commands c on (c.slot, c.order_id) = (sent.slot, sent.id)
@@ -54,6 +56,11 @@ pub(crate) async fn add_missing(
         if !run(open).await?.is_empty() {
             return Err(StoreError::Contended);
         }
+        half_erased = run(format!(
+            "select slot, id, coalesce(t.customer_digest, sent.customer_digest) from {sent} join orders t using (slot, id)
+             where (t.customer_digest is null) <> (sent.customer_digest is null)"
+        ))
+        .await?;
         run(format!(
             "delete from orders t using {sent} where (t.slot, t.id) = (sent.slot, sent.id) and t.version < sent.version"
         ))
@@ -72,6 +79,13 @@ pub(crate) async fn add_missing(
                                and (l.order_id, l.subscription_id, l.order_version) = (d.order_id, d.subscription, d.order_version))"
         ))
         .await?;
+    }
+    // One home's rows of such an order still have the customer's data, so an erasure must be able to find it again.
+    for row in half_erased {
+        let (slot, id, digest): (i16, Uuid, &[u8]) = (row.get(0), row.get(1), row.get(2));
+        connection
+            .query("update orders set customer_digest = $3 where (slot, id) = ($1, $2)", &[&slot, &id, &digest])
+            .await?;
     }
     Ok(conflicts)
 }

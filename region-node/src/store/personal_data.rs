@@ -61,14 +61,17 @@ pub(crate) async fn find(
         "select id from orders o where customer_digest = $2 and tenant_id || '' = $3 and id < $4 and {IS_ASKED_HOME}"
     );
     let commands = format!("dead_letters where subscription_id = 0 and {IS_ASKED_HOME}");
-    // A message that could not be read has no tenant.
+    // A message that could not be read has no tenant, but its text may show that it is another's.
+    let is_tenants = "(tenant_id = $3 or tenant_id = '' and (
+        position(convert_to($3, 'UTF8') in payload) > 0 or encode(payload, 'escape') !~* 'tenant'
+    ))";
     let sql = format!(
         "select {ARE_SEARCHABLE},
             array({orders} and {has_command} is null limit {FOUND_AT_ONCE}),
             array({orders} and {has_command} limit {BUSY_ORDERS_NAMED}),
-            array(select id from {commands} and customer_digest = $2 and tenant_id in ($3, '') and id < $4 limit {FOUND_AT_ONCE}),
+            array(select id from {commands} and customer_digest = $2 and {is_tenants} and id < $4 limit {FOUND_AT_ONCE}),
             exists (select from {commands} and customer_digest is null and id < $4),
-            exists (select from replay_items where {ANSWER_START} > 0 and replay_id < $4 and {IS_ASKED_HOME})"
+            exists (select from replay_items where {ANSWER_START} > 0 and {IS_ASKED_HOME})"
     );
     connection.begin_snapshot().await?;
     let row = connection.query_one(&sql, &[&asked, &of.customer_digest, &of.tenant, &first_id_after(of)]).await?;
@@ -121,10 +124,11 @@ pub(crate) async fn erase_order(
     rewrite(connection, id, ("timeline", "transition"), |stored| edit(stored, erase_step)).await?;
 
     // Whoever is sending an event from before could otherwise still store it as a dead letter.
-    let take_over =
-        "update deliveries set claim = claim + 1 where (slot, order_id) = ($1, $2) and due_time is not null";
+    let take_over = "update deliveries set claim = claim + 1 where (slot, order_id) = ($1, $2)";
     connection.query(take_over, &[&slot, &uuid]).await?;
-    let letters = "select id from dead_letters where slot = $1 and order_id = $2 and tenant_id in ($3, '')";
+    // A create is found by the customer that it names itself, who may be another.
+    let letters = "select id from dead_letters
+        where slot = $1 and order_id = $2 and tenant_id in ($3, '') and type <> 'homeward.command.create_order'";
     let letters = connection.query(letters, &[&slot, &uuid, &subject.tenant]).await?;
     for letter in &letters {
         rewrite_letter(connection, id_from(letter.get(0))?, |event| event_in(event, &document, cluster_id)).await?;
@@ -146,6 +150,21 @@ pub(crate) async fn erase_letter(
     erasures::count(connection, subject, 0, 1).await
 }
 
+/// For a new dead letter of an amendment. It has come too late for an erasure of its order, which is not found again.
+pub(crate) async fn erase_late_amendment(
+    connection: &mut Connection,
+    id: LetterId,
+    order: OrderId,
+) -> Result<(), StoreError> {
+    // An erasure that is under way either ends first, or sees the letter.
+    let lock = "select document from orders where (slot, id) = ($1, $2) for share";
+    let found = connection.query(lock, &[&i16::from(id.slot()), &order.uuid()]).await?.pop();
+    match found.map(|row| decode::<Order>(row.get(0))).transpose()? {
+        Some(Order { erase_time: Some(_), .. }) => rewrite_letter(connection, id, |_| Ok(String::new())).await,
+        _ => Ok(()),
+    }
+}
+
 /// Notes whom some more commands name, so that each payload is read only once.
 pub(crate) async fn label_letters(connection: &mut Connection, asked: &[i16]) -> Result<(), StoreError> {
     let read = format!(
@@ -163,20 +182,16 @@ pub(crate) async fn label_letters(connection: &mut Connection, asked: &[i16]) ->
 }
 
 /// A batch's record of a failure may quote the event, and outlives the dead letter that would tell whose that was.
-/// So some more of all those from before the erasure are cut down to their cause.
-pub(crate) async fn cut_replay_answers(
-    connection: &mut Connection,
-    of: &Subject,
-    asked: &[i16],
-) -> Result<(), StoreError> {
+/// So some more of all those records are cut down to their cause.
+pub(crate) async fn cut_replay_answers(connection: &mut Connection, asked: &[i16]) -> Result<(), StoreError> {
     let sql = format!(
         "with found as materialized (
             select ctid as place, slot from replay_items
-            where {ANSWER_START} > 0 and replay_id < $2 and {IS_ASKED_HOME} limit 10 * {ROWS_AT_ONCE} for update
+            where {ANSWER_START} > 0 and {IS_ASKED_HOME} limit 10 * {ROWS_AT_ONCE} for update
         )
         update replay_items set detail = substr(detail, 1, {ANSWER_START} - 1) where {FOUND_BEHIND_FENCE}"
     );
-    connection.query(&sql, &[&asked, &first_id_after(of)]).await.map(drop)
+    connection.query(&sql, &[&asked]).await.map(drop)
 }
 
 /// Changes one column in each of an order's rows of a table. The order's lock keeps other writers out.

@@ -27,6 +27,7 @@ pub(crate) enum Kind {
 }
 
 /// The next orders from before `cutoff` that have rows of this kind, in the slots that are served here.
+/// A slot waits for its backfill, which takes each order's key from its events and commands.
 pub(crate) async fn next_orders(
     connection: &mut Connection,
     kind: Kind,
@@ -41,7 +42,10 @@ pub(crate) async fn next_orders(
         Kind::Orders => ("orders", "id", "id"),
     };
     let sql = format!(
-        "select found.id from (select slot from slots where slot >= $1 and phase in ('serving', 'copying') order by slot offset 0) s,
+        "select found.id from (
+                select slot from slots join backfill_progress using (slot)
+                where slot >= $1 and phase in ('serving', 'copying') and name = 'order columns' and done order by slot offset 0
+            ) s,
             lateral (
                 select {id} as id from {table} r
                 where r.slot = s.slot and {id} < $3
@@ -106,16 +110,20 @@ async fn find_due(
     let (telling_its_age, condition) = match kind {
         Kind::Events => ("null::bytea", has("events", OLD_EVENT)),
         Kind::Commands => ("null::bytea", has("commands", OLD_COMMAND)),
-        Kind::Timelines => {
-            ("(select transition from timeline where (slot, order_id) = (o.slot, o.id) order by step desc limit 1)", is_at_rest)
-        }
+        Kind::Timelines => (
+            "(select transition from timeline where (slot, order_id) = (o.slot, o.id) order by step desc limit 1)",
+            is_at_rest,
+        ),
         // Its keys must have expired, and its dead letters must have gone, because only the order says whose they are.
         Kind::Orders => (
             "document",
             format!(
                 "case when status in (3, 5, 7) and check_time is null and create_key is not null then
-                    {is_at_rest} and {} is null and {} is null and not exists (select from {} where k.expire_time > now())
+                    {is_at_rest} and {} is null and {} is null and {} is null
+                        and not exists (select from {} where k.expire_time > now())
                  end",
+                // An order of release 1 has no `update_time`.
+                has("events", "r.create_time >= $3"),
                 has("deliveries", "true"),
                 has("dead_letters", "true"),
                 keys::OF_ORDER

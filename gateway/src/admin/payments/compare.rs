@@ -16,13 +16,14 @@ use homeward_proto::{
     admin::{ComparePaymentsRequest, ComparePaymentsResponse, Difference},
     levels,
     peer::{CommandFilter, Intent, Intents, Listing, ReadIntents},
-    v1::{GetOrderRequest, Order, OrderStatus},
+    v1::{GetOrderRequest, ListOrdersRequest, Order, OrderStatus},
 };
 use homeward_runtime::telemetry::counter;
 use opentelemetry::metrics::Counter;
 use tokio::time::Instant;
 
 use super::{differences, page};
+use crate::orders::list::list_orders;
 
 const READS_AT_ONCE: usize = 16;
 /// Starts a page token once the provider's lists have been read. Until then, a token is `LISTING:ACCOUNT:CURSOR`.
@@ -97,6 +98,9 @@ impl Comparer {
             charge.movements.take_if(|_| !knows_sums);
             match self.get_order(&charge.tenant_id, &charge.order_id, deadline).await {
                 Err(why) if why.status_of_deleted_order().is_some() => Ok(Vec::new()),
+                Ok(None) if knows_sums => {
+                    Ok(differences::of_charge(&charge, self.imported_order(&charge, deadline).await?.as_ref()))
+                }
                 order => order.map(|order| differences::of_charge(&charge, order.as_ref())),
             }
         };
@@ -167,6 +171,16 @@ impl Comparer {
             Err(why) if why.status_of_deleted_order().is_some_and(|status| status != OrderStatus::Failed) => Err(why),
             Err(why) if why.reason() == Reason::OrderNotFound => Ok(None),
             found => found.map(|found| found.order),
+        }
+    }
+
+    /// An order that was imported from another cluster has a new id, which its charge does not name.
+    async fn imported_order(&self, charge: &Intent, deadline: Instant) -> Result<Option<Order>, Refusal> {
+        let (tenant_id, provider_reference) = (charge.tenant_id.clone(), charge.id.clone());
+        let request = ListOrdersRequest { tenant_id, provider_reference, ..Default::default() };
+        match list_orders(&self.homes, &request, deadline).await {
+            Err(why) if matches!(why.reason(), Reason::InvalidRequest | Reason::UpgradePending) => Ok(None),
+            page => Ok(page?.orders.pop()),
         }
     }
 

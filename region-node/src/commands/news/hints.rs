@@ -86,16 +86,21 @@ impl Commands {
             Some(order) => Ok(Some(order)),
             None => async { self.account(account)?.order_of(&hint.intent_id).await }.await,
         };
-        let order = match order.map_err(|error| Refusal::new(Reason::Processing, error.to_string()))? {
-            Some(order) => Some(order),
-            None => self.imported_order_with(account, &hint.intent_id).await?,
+        let refresh = async |order: Option<OrderId>| {
+            let Some(order) = order else { return Ok(None) };
+            let refresh = RefreshOrder { order_id: order.to_string(), with_disputes: hint.is_of_dispute };
+            let refreshed = self.homes.call(order.slot(), refresh, Instant::now() + DELIVER_WITHIN).await?;
+            Ok::<_, Refusal>(refreshed.order)
         };
-        let Some(order) = order else { return Ok(None) };
-        let refresh = RefreshOrder { order_id: order.to_string(), with_disputes: hint.is_of_dispute };
-        self.homes.call(order.slot(), refresh, Instant::now() + DELIVER_WITHIN).await.map(|refreshed| refreshed.order)
+        // It may be any program's intent, so it is not hurried.
+        let later = |why: String| Refusal::new(Reason::Processing, why);
+        if let Some(order) = refresh(order.map_err(|error| later(error.to_string()))?).await? {
+            return Ok(Some(order));
+        }
+        refresh(self.imported_order_with(account, &hint.intent_id).await.map_err(|gap| later(gap.message))?).await
     }
 
-    /// The intent of an imported order does not name it.
+    /// The intent of an imported order names no order, or one of another cluster.
     async fn imported_order_with(&self, account: &str, intent_id: &str) -> Result<Option<OrderId>, Refusal> {
         let scan = |slots| ScanOrders {
             slots,

@@ -73,8 +73,8 @@ impl Account {
     pub(crate) async fn refund(&self, command: &Command, is_late: IsLate<'_>) -> Answer<payment::Refund> {
         let Command { order, progress, .. } = command;
         let (id, version) = (command.key.refund_id(), progress.cancel_version.to_string());
-        let (amount, mut fields) =
-            (progress.amount_minor.to_string(), vec![("payment_intent", &*order.provider_reference)]);
+        let amount = progress.amount_minor.to_string();
+        let mut fields = vec![("payment_intent", &*order.provider_reference)];
         let (key, is_late) = if let Operation::Refund(_) = command.key.operation {
             fields.extend([("amount", &*amount), (REFUND_TAG.field, &*id), (ORDER_TAG.field, &order.id)]);
             // No attempt in it: only the provider's memory of this key keeps a resend from being a second refund.

@@ -127,7 +127,8 @@ impl Command {
                 self.this_try.has_sent_refund = true;
                 (self.progress.refund_attempts, self.progress.refunds_not_made) =
                     (attempts.sent + 1, attempts.not_made);
-                self.progress.amount_minor = if left == self.order.total_minor { 0 } else { left };
+                // Always named, because an imported order's intent may have been charged for more than the order.
+                self.progress.amount_minor = left;
                 if self.note_refunds(refunds) {
                     self.touch_order();
                 }

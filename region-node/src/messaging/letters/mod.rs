@@ -23,6 +23,7 @@ use super::transports::Transports;
 use crate::{
     call::CallError,
     call::{parse_id, parse_optional_id},
+    domain::{Operation, Queued},
     ownership::membership::Membership,
     ownership::slot_wait::{RECHECK_EVERY, SlotWait, WAIT_FOR_SLOT},
     store::{
@@ -57,7 +58,7 @@ impl Letters {
 
     pub(crate) async fn store(&self, mut stored: StoreLetter, deadline: Instant) -> Result<Done, CallError> {
         let letter = stored.letter.get_or_insert_default();
-        let id = parse_id(&letter.id)?;
+        let (id, operation) = (parse_id(&letter.id)?, Queued::key_of(letter).map(|key| key.operation));
         // These have columns, which must not refuse a letter. Its payload keeps the text as it came.
         if self.membership.of_server(|server| server.setup.unfit().is_some()) == Some(true) {
             for text in [&mut letter.tenant_id, &mut letter.r#type].into_iter().filter(|text| !text.is_ascii()) {
@@ -66,6 +67,9 @@ impl Letters {
         }
         let mut connection = SlotWait::new(&self.database, id.slot(), deadline).begin().await?;
         store::letters::insert(&mut connection, &[(id, stored)]).await?;
+        if let Some(Operation::Amend(order)) = operation {
+            store::personal_data::erase_late_amendment(&mut connection, id, order).await?;
+        }
         connection.commit().await?;
         Ok(Done {})
     }

@@ -11,7 +11,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use homeward_proto::{
     levels,
     peer::{Chunk, RowCheck, RowRange, SlotState, TableRows, Topology},
@@ -35,6 +35,10 @@ const CHANGES_PER_READ: usize = 500;
 const RANGE_BYTES: usize = 4 << 20;
 /// Catching up may take as long as the copy has so far, or this if that is longer.
 const CATCH_UP_WITHIN: Duration = Duration::from_secs(10);
+/// The changed keys that one check may name, so that it fits into a message.
+const MOST_LEFT_OUT: usize = 4 * CHANGES_PER_READ;
+const TRIES_PER_RANGE: usize = 5;
+const CHANGES_TOO_FAST: &str = "its rows change faster than they can be copied";
 
 /// What the first pass has learnt of a table, for the second to divide it by.
 #[derive(Default)]
@@ -202,13 +206,18 @@ impl<'a> Copy<'a> {
         after: Vec<u8>,
         max_rows: i64,
     ) -> anyhow::Result<Option<Vec<u8>>> {
-        self.catch_up().await?;
         let range = RowRange { slots: slots.iter().map(|&slot| slot as u32).collect(), after, max_rows };
-        let mut check = RowCheck { range: Some(range), ..RowCheck::default() };
-        let last_row = store::checksums::fill_in(&mut self.connection().await?, table, &mut check).await?;
-        let is_full = check.sum.as_ref().is_some_and(|sum| sum.rows == max_rows);
-        self.chunks.send(Chunk { checks: vec![check], ..Chunk::default() }).await?;
-        Ok(last_row.filter(|_| is_full))
+        for _ in 0..TRIES_PER_RANGE {
+            self.catch_up().await?;
+            let mut check = RowCheck { range: Some(range.clone()), ..RowCheck::default() };
+            let last_row = store::checksums::fill_in(&mut self.connection().await?, table, &mut check).await?;
+            if check.changed.len() <= MOST_LEFT_OUT {
+                let is_full = check.sum.as_ref().is_some_and(|sum| sum.rows == max_rows);
+                self.chunks.send(Chunk { checks: vec![check], ..Chunk::default() }).await?;
+                return Ok(last_row.filter(|_| is_full));
+            }
+        }
+        bail!(CHANGES_TOO_FAST)
     }
 
     async fn catch_up(&mut self) -> anyhow::Result<()> {
@@ -221,7 +230,7 @@ impl<'a> Copy<'a> {
             if changes < CHANGES_PER_READ {
                 return Ok(());
             }
-            ensure!(Instant::now() < give_up, "its rows change faster than they can be copied");
+            ensure!(Instant::now() < give_up, CHANGES_TOO_FAST);
         }
     }
 
