@@ -46,6 +46,9 @@ pub(crate) enum Command {
         /// Mint for this region instead
         #[arg(long)]
         region: Option<String>,
+        /// Print a client reference with the same home beside each key
+        #[arg(long)]
+        with_references: bool,
         #[command(flatten)]
         remote: Remote,
     },
@@ -72,10 +75,16 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<()> {
             ensure!(answer.state() == KeyState::Abandoned, "the key was not abandoned");
             Ok(())
         }
-        Command::Mint { tenant, count, region, remote } => {
-            let request = MintKeysRequest { tenant_id: tenant, count, region: region.unwrap_or_default() };
-            remote
-                .show(&remote.answer(remote.orders().await?.mint_keys(request).await)?, |minted| minted.keys.join("\n"))
+        Command::Mint { tenant, count, region, with_references, remote } => {
+            let request =
+                MintKeysRequest { tenant_id: tenant, count, region: region.unwrap_or_default(), with_references };
+            remote.show(&remote.answer(remote.orders().await?.mint_keys(request).await)?, |minted| {
+                let line = |(index, key): (usize, &String)| match minted.client_references.get(index) {
+                    Some(reference) => format!("{key} {reference}"),
+                    None => key.clone(),
+                };
+                Vec::from_iter(minted.keys.iter().enumerate().map(line)).join("\n")
+            })
         }
     }
 }

@@ -1,4 +1,5 @@
-//! One stream to one node, shared by any number of calls.
+//! One connection to one node, shared by any number of calls. Probes, small messages and large ones have a stream each,
+//! so that none waits behind another kind.
 
 use std::{
     collections::HashMap,
@@ -6,35 +7,42 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
+    task::Poll,
     time::Duration,
 };
 
-use futures::StreamExt;
-use homeward_proto::{
-    PeerCall, Reason, Refusal, Reply, Waits, levels,
-    peer::{ExchangeRequest, ExchangeResponse, peer_service_client::PeerServiceClient},
+use futures::{
+    StreamExt,
+    stream::{poll_fn, select_all},
+    try_join,
 };
-use homeward_runtime::{Security, error_chain, in_bursts, telemetry::traceparent};
+use homeward_proto::{
+    Call, PeerCall, Reason, Refusal, Reply, levels,
+    peer::{ExchangeRequest, ExchangeResponse, peer_service_client::PeerServiceClient},
+    weights::{LARGE_MESSAGES_HEADER, LINK_HEADER, SMALL_MESSAGE_BYTES},
+};
+use homeward_runtime::{Lane, Party, Security, error_chain, telemetry::traceparent, timeout_while_running};
 use parking_lot::Mutex;
 use tokio::{
-    sync::{OwnedSemaphorePermit, mpsc, oneshot},
-    time::{Instant, timeout, timeout_at},
+    sync::oneshot,
+    time::{Instant, timeout_at},
 };
-
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
-use tonic::Streaming;
+use tonic::{Request, Streaming, transport::Channel};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// A call's part of its region's capacity. The queue holds it too, because a call that gives up may still be in there.
-type Share = Arc<OwnedSemaphorePermit>;
-
 pub struct Connection {
-    requests: mpsc::Sender<(ExchangeRequest, Option<Share>)>,
+    urgent: Lane<ExchangeRequest>,
+    small: Lane<ExchangeRequest>,
+    large: Lane<ExchangeRequest>,
     next_id: AtomicU64,
     waiting: Arc<Waiting>,
     _reader: AbortOnDropHandle<()>,
 }
+
+/// A reply, and how long its call waited for the node's CPU.
+pub(crate) type Answer = (Reply, Duration);
 
 /// Why a call has no reply. Either way, the node may have acted on it.
 #[derive(Debug, thiserror::Error)]
@@ -47,53 +55,64 @@ pub(crate) enum NoReply {
 
 struct Waiting {
     /// `None` once the connection is closed.
-    calls: Mutex<Option<HashMap<u64, oneshot::Sender<Reply>>>>,
+    calls: Mutex<Option<HashMap<u64, oneshot::Sender<Answer>>>>,
+    replies: AtomicU64,
+    /// One of its streams has ended.
+    ending: CancellationToken,
     closed: CancellationToken,
 }
 
 impl Connection {
     /// The error says in words why the node cannot be reached.
     pub async fn open(address: &str, security: &Security) -> Result<Self, String> {
-        let (requests, outgoing) = mpsc::channel(Waits::TOTAL_CAPACITY);
+        let link = uuid::Uuid::new_v4().as_u64_pair().1;
         let connect = async {
             let endpoint = security.peer_endpoint(address).map_err(|error| error_chain(&error))?;
             let channel = endpoint.connect().await.map_err(|error| root_cause(&error))?;
-            let replies =
-                PeerServiceClient::new(channel).exchange(in_bursts(outgoing).map(|(request, _share)| request)).await;
-            replies.map_err(|status| format!("the peer service cannot be used: {}", root_cause(&status)))
+            let open = |is_for_large| open_stream(channel.clone(), link, is_for_large);
+            try_join!(open(false), open(false), open(true))
         };
-        let replies = timeout(CONNECT_TIMEOUT, connect).await.map_err(|_| NoReply::Late.to_string())??.into_inner();
-        let waiting = Arc::new(Waiting { calls: Mutex::new(Some(HashMap::new())), closed: CancellationToken::new() });
-        let reader = AbortOnDropHandle::new(tokio::spawn(waiting.clone().hand_out(replies)));
-        Ok(Self { requests, next_id: AtomicU64::new(0), waiting, _reader: reader })
+        let ((urgent, first), (small, second), (large, third)) =
+            timeout_while_running(CONNECT_TIMEOUT, connect).await.map_err(|_| NoReply::Late.to_string())??;
+        let calls = Mutex::new(Some(HashMap::new()));
+        let (replies, ending, closed) = Default::default();
+        let waiting = Arc::new(Waiting { calls, replies, ending, closed });
+        let reader = AbortOnDropHandle::new(tokio::spawn(waiting.clone().hand_out([first, second, third])));
+        Ok(Self { urgent, small, large, next_id: AtomicU64::new(0), waiting, _reader: reader })
     }
 
     /// Makes a call that needs no cluster id.
     pub async fn introduce<C: PeerCall>(&self, call: C, deadline: Instant) -> Result<C::Success, Refusal> {
-        let reply =
-            self.send(ExchangeRequest { call: Some(call.into()), ..ExchangeRequest::default() }, None, deadline).await;
-        C::outcome(reply.map_err(|error| Refusal::new(Reason::HomeUnavailable, error.to_string()))?)
+        let request = ExchangeRequest { call: Some(call.into()), ..ExchangeRequest::default() };
+        let answer = self.send(request, (Party::of(()), 0), deadline).await;
+        C::outcome(answer.map_err(|error| Refusal::new(Reason::HomeUnavailable, error.to_string()))?.0)
     }
 
+    /// `bytes` is the size of the call.
     pub(crate) async fn send(
         &self,
         request: ExchangeRequest,
-        share: Option<Share>,
+        (party, bytes): (Party, usize),
         deadline: Instant,
-    ) -> Result<Reply, NoReply> {
+    ) -> Result<Answer, NoReply> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (sender, mut reply) = oneshot::channel();
         self.waiting.calls.lock().as_mut().ok_or(NoReply::Broken)?.insert(id, sender);
         let _forget = Forget { waiting: &self.waiting, id };
 
+        let lane = match bytes {
+            _ if request.call.as_ref().is_some_and(Call::is_urgent) => &self.urgent,
+            ..=SMALL_MESSAGE_BYTES => &self.small,
+            _ => &self.large,
+        };
         let timeout_ms = deadline.saturating_duration_since(Instant::now()).as_millis().try_into().unwrap_or(u32::MAX);
         let request =
             ExchangeRequest { id, timeout_ms, traceparent: traceparent(), newest_level: levels::NEWEST, ..request };
         let exchange = async {
             tokio::select! {
                 biased;
-                sent = self.requests.send((request, share.clone())) => sent.map_err(|_| NoReply::Broken)?,
-                // A hung node stops reading, and the queue fills. Closing must free those who wait for room.
+                is_sent = lane.send(party, request) => is_sent.then_some(()).ok_or(NoReply::Broken)?,
+                // A hung node stops reading, and the lane fills. Closing must free those who wait for room.
                 _ = &mut reply => return Err(NoReply::Broken),
             }
             reply.await.map_err(|_| NoReply::Broken)
@@ -101,9 +120,19 @@ impl Connection {
         timeout_at(deadline, exchange).await.map_err(|_| NoReply::Late)?
     }
 
+    /// How many have come so far.
+    pub(crate) fn replies(&self) -> u64 {
+        self.waiting.replies.load(Ordering::Relaxed)
+    }
+
     /// Fails every call that is waiting, so that each can try another node.
     pub(crate) fn close(&self) {
         self.waiting.close();
+    }
+
+    /// From now on it must get no new calls, though it may still answer some.
+    pub(crate) async fn ending(&self) {
+        self.waiting.ending.cancelled().await;
     }
 
     pub(crate) async fn closed(&self) {
@@ -111,23 +140,51 @@ impl Connection {
     }
 }
 
+async fn open_stream(
+    channel: Channel,
+    link: u64,
+    is_for_large: bool,
+) -> Result<(Lane<ExchangeRequest>, Streaming<ExchangeResponse>), String> {
+    let (lane, calls) = Lane::new(is_for_large);
+    let mut request = Request::new(calls);
+    request.metadata_mut().insert(LINK_HEADER, link.into());
+    if is_for_large {
+        request.metadata_mut().insert(LARGE_MESSAGES_HEADER, 1.into());
+    }
+    let replies = PeerServiceClient::new(channel).exchange(request).await;
+    Ok((
+        lane,
+        replies.map_err(|status| format!("the peer service cannot be used: {}", root_cause(&status)))?.into_inner(),
+    ))
+}
+
 impl Waiting {
-    async fn hand_out(self: Arc<Self>, mut replies: Streaming<ExchangeResponse>) {
-        while let Ok(Some(ExchangeResponse { id, reply })) = replies.message().await {
+    /// A node that drains ends each stream once that stream's calls are answered.
+    async fn hand_out(self: Arc<Self>, streams: [Streaming<ExchangeResponse>; 3]) {
+        let note_end = || {
+            poll_fn(|_| {
+                self.ending.cancel();
+                Poll::Ready(None)
+            })
+        };
+        let mut replies = select_all(streams.map(|replies| replies.chain(note_end())));
+        while let Some(Ok(ExchangeResponse { id, run_delay_micros, reply })) = replies.next().await {
+            self.replies.fetch_add(1, Ordering::Relaxed);
             if let (Some(caller), Some(reply)) = (self.take(id), reply) {
                 // The caller may have left.
-                let _ = caller.send(reply);
+                let _ = caller.send((reply, Duration::from_micros(run_delay_micros.into())));
             }
         }
         self.close();
     }
 
-    fn take(&self, id: u64) -> Option<oneshot::Sender<Reply>> {
+    fn take(&self, id: u64) -> Option<oneshot::Sender<Answer>> {
         self.calls.lock().as_mut()?.remove(&id)
     }
 
     fn close(&self) {
         self.calls.lock().take();
+        self.ending.cancel();
         self.closed.cancel();
     }
 }

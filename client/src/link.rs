@@ -1,6 +1,7 @@
 //! Keeps a connection to one node, and knows whether the node can serve.
 
 use std::{
+    pin::pin,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -11,18 +12,21 @@ use homeward_proto::{
     levels,
     peer::{Describe, Description, Testimony, Traffic},
 };
-use homeward_runtime::{PeerRole, clock_offset, until_next_tick};
+use homeward_runtime::{PeerRole, clock_offset, timeout_while_running, until_next_tick};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Connection, Homes};
+use crate::{Connection, Homes, connection::NoReply};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 /// Shorter, so that a node that comes back is used soon.
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// A node that is silent for this long is ejected, and its calls go to another.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+const MOST_PROBE_TIMEOUTS: usize = 4;
+/// For the calls of a node that drains. Any that it has not read wait as long before they go to another.
+const FINISH_WITHIN: Duration = Duration::from_millis(2500);
 
 pub(crate) struct Link {
     pub(crate) region: Arc<str>,
@@ -36,6 +40,7 @@ struct Healthy {
     connection: Arc<Connection>,
     round_trip: Duration,
     traffic: Traffic,
+    write_problem: String,
     is_spare: bool,
     protection: Option<Protection>,
     warnings: Vec<String>,
@@ -71,6 +76,8 @@ pub struct NodeView {
     pub health: Result<Duration, String>,
     /// The rest is known only of a node that is used.
     pub is_spare: bool,
+    /// Why it cannot write orders, or empty. It is still used, for reads and replays.
+    pub write_problem: String,
     pub protection: Option<Protection>,
     pub warnings: Vec<String>,
     /// Seconds by which its clock is ahead.
@@ -100,6 +107,7 @@ impl Link {
             address: self.address.clone(),
             health: health.as_ref().map(|healthy| healthy.round_trip).map_err(Clone::clone),
             is_spare: health.as_ref().is_ok_and(|healthy| healthy.is_spare),
+            write_problem: health.as_ref().map(|healthy| healthy.write_problem.clone()).unwrap_or_default(),
             protection: health.as_ref().ok().and_then(|healthy| healthy.protection),
             warnings: health.as_ref().map(|healthy| healthy.warnings.clone()).unwrap_or_default(),
             clock_offset: health.as_ref().ok().and_then(|healthy| healthy.clock_offset),
@@ -120,7 +128,14 @@ impl Link {
         loop {
             match Connection::open(&self.address, homes.security()).await.map(Arc::new) {
                 Ok(connection) => {
-                    self.report(Err(self.probe_until_silent(&connection, homes).await));
+                    tokio::select! {
+                        biased;
+                        () = connection.ending() => {
+                            self.report(Err(NoReply::Broken.to_string()));
+                            let _ = timeout(FINISH_WITHIN, connection.closed()).await;
+                        }
+                        problem = self.probe_until_silent(&connection, homes) => self.report(Err(problem)),
+                    }
                     connection.close();
                 }
                 Err(problem) => self.report(Err(problem)),
@@ -148,9 +163,9 @@ impl Link {
                 region: own_region.to_owned(),
                 router: own_region.is_empty().then(|| as_router(homes)),
             };
-            let node = match connection.introduce(probe, sent + PROBE_TIMEOUT).await {
+            let node = match describe(connection, probe).await {
                 Ok(description) => description,
-                Err(refusal) => return refusal.message,
+                Err(problem) => return problem,
             };
             let round_trip = sent.elapsed();
             let clock_offset = node.time.and_then(|time| Some(clock_offset(sent_time, time.try_into().ok()?)));
@@ -172,6 +187,7 @@ impl Link {
                 connection: connection.clone(),
                 round_trip,
                 traffic: node.traffic.unwrap_or_default(),
+                write_problem: node.write_problem,
                 is_spare: node.spare,
                 protection: node.protection,
                 warnings: node.warnings,
@@ -179,10 +195,7 @@ impl Link {
                 served_slots: served_slots.clone(),
                 versions,
             }));
-            tokio::select! {
-                () = sleep(rest) => {}
-                () = connection.closed() => {}
-            }
+            sleep(rest).await;
         }
     }
 
@@ -197,6 +210,20 @@ impl Link {
         }
         *current = health;
     }
+}
+
+/// A node that answers other calls is slow and not dead, so it gets longer.
+async fn describe(connection: &Connection, probe: Describe) -> Result<Description, String> {
+    let mut answer = pin!(connection.introduce(probe, Instant::now() + Duration::from_hours(1)));
+    for _ in 0..MOST_PROBE_TIMEOUTS {
+        let replies = connection.replies();
+        match timeout_while_running(PROBE_TIMEOUT, &mut answer).await {
+            Ok(answer) => return answer.map_err(|refusal| refusal.message),
+            Err(_) if connection.replies() > replies => {}
+            Err(_) => break,
+        }
+    }
+    Err(NoReply::Late.to_string())
 }
 
 fn as_router(homes: &Homes) -> Server {

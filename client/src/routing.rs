@@ -7,8 +7,9 @@ use homeward_placement::Slot;
 use homeward_proto::{
     Call, PeerCall, Reason, Refusal, Reply, levels,
     peer::{ExchangeRequest, NotHome},
+    weights::weight_of,
 };
-use homeward_runtime::telemetry::child;
+use homeward_runtime::{Full, Party, telemetry::child};
 use tokio::time::{Instant, sleep_until};
 use tracing::Instrument;
 
@@ -138,17 +139,25 @@ impl Homes {
             };
             let call: Call = call.clone().into();
             levels::admit_call(&call, level)?;
-            let is_command = call.is_command();
-            let capacity = &region.capacities[call.waits() as usize];
-            let share = capacity.clone().try_acquire_many_owned(call.weight()).map_err(|_| {
-                Refusal::new(Reason::Overloaded, format!("too many calls are waiting for region {name}"))
-            })?;
+            let (is_command, party, bytes) = (call.is_command(), Party::of(call.owner()), call.encoded_len());
+            let full = |Full| Refusal::new(Reason::Overloaded, format!("too many calls are waiting for region {name}"));
+            let share = match call.is_urgent() {
+                true => None,
+                false => Some(region.calls.enter(party, call.weight(bytes), deadline).await.map_err(full)?),
+            };
             let (cluster_id, actor) = (self.cluster_id().unwrap_or_default(), actor.to_owned());
             let sender = call.moves_slots().then(|| self.witness().as_sender().into());
             let request = ExchangeRequest { cluster_id, actor, sender, call: Some(call), ..ExchangeRequest::default() };
-            problem = match connection.send(request, Some(share.into()), deadline).await {
-                Ok(Reply::Refusal(refusal)) if refusal.reason() == Reason::HomeUnavailable => refusal.message,
-                Ok(reply) => return Ok(reply),
+            let answer = connection.send(request, (party, bytes), deadline).await;
+            if let (Ok((reply, run_delay)), Some(share)) = (&answer, share) {
+                region.calls.note_run_delay(*run_delay);
+                if !matches!(reply, Reply::Refusal(_)) {
+                    share.expect_next(weight_of(reply.encoded_len()));
+                }
+            }
+            problem = match answer {
+                Ok((Reply::Refusal(refusal), _)) if refusal.reason() == Reason::HomeUnavailable => refusal.message,
+                Ok((reply, _)) => return Ok(reply),
                 Err(NoReply::Late) if is_command => {
                     return Err(Refusal::new(Reason::Processing, format!("region {name} has not answered yet")));
                 }

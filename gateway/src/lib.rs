@@ -19,8 +19,11 @@ use homeward_proto::{
     PUBLIC_DESCRIPTORS, admin::admin_service_server::AdminServiceServer, v1::order_service_server::OrderServiceServer,
 };
 pub use homeward_proto::{letters_in_words, validation::check_command};
-use homeward_runtime::{Listener, Port, Stage};
-use tonic::service::Routes;
+use homeward_runtime::{FairQueue, Listener, Port, Stage};
+use tonic::{
+    codec::CompressionEncoding::{Deflate, Gzip},
+    service::Routes,
+};
 
 pub use crate::admin::{Comparer, check_queue_url};
 use crate::{
@@ -35,7 +38,7 @@ const MAX_REQUEST_BYTES: usize = 256 * 1024;
 const MAX_ORDER_CALL: Duration = Duration::from_secs(10);
 const MAX_ADMIN_CALL: Duration = Duration::from_secs(30);
 /// Operators have their own allowance, so that they get in while callers are shed.
-const MAX_ADMIN_IN_FLIGHT: usize = 64;
+const MAX_ADMIN_IN_FLIGHT: u32 = 64;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct GatewaySettings {
@@ -43,7 +46,15 @@ pub struct GatewaySettings {
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:7100")]
     listen: SocketAddr,
 
-    /// Order calls in progress at once; more are shed
+    /// Connections at once; when there is no room for a new one, an idle one is closed
+    #[arg(long, value_name = "COUNT", default_value = "2048")]
+    max_connections: NonZeroU16,
+
+    /// After about this long a client is asked to connect again, so that new servers get callers; 0s for never
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = humantime::parse_duration)]
+    max_connection_age: Duration,
+
+    /// Order calls in progress at once, shared fairly between tenants
     #[arg(long, value_name = "CALLS", default_value = "4096")]
     max_in_flight: NonZeroU16,
 
@@ -56,14 +67,20 @@ pub struct GatewaySettings {
     tenant_rate_for: Vec<TenantRate>,
 }
 
+/// Has a service take requests of up to so many bytes, also after inflating. tonic's servers share no trait for this.
+macro_rules! reading {
+    ($service:expr, $max_bytes:expr) => {
+        $service.accept_compressed(Gzip).accept_compressed(Deflate).max_decoding_message_size($max_bytes)
+    };
+}
+
 /// Serves the public port until the stage stops.
 pub async fn serve(settings: &GatewaySettings, homes: Homes, stage: &Stage) -> anyhow::Result<()> {
     let (security, limits) = (homes.security().clone(), RateLimits::start(settings, stage));
     let stack = Stack::new(&homes)?;
-    let orders =
-        OrderServiceServer::new(Orders::new(homes.clone(), limits)).max_decoding_message_size(MAX_REQUEST_BYTES);
-    let admin =
-        AdminServiceServer::new(Admin::new(homes.clone(), stage.clone())).max_decoding_message_size(MAX_REQUEST_BYTES);
+    let orders = Orders::new(homes.clone(), limits, settings.max_in_flight.get().into());
+    let orders = reading!(OrderServiceServer::new(orders), MAX_REQUEST_BYTES);
+    let admin = reading!(AdminServiceServer::new(Admin::new(homes.clone(), stage.clone())), MAX_REQUEST_BYTES);
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(PUBLIC_DESCRIPTORS)
@@ -71,17 +88,12 @@ pub async fn serve(settings: &GatewaySettings, homes: Homes, stage: &Stage) -> a
             .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let routes = Routes::new(stack.around(orders, settings.max_in_flight.get().into(), MAX_ORDER_CALL))
-        .add_service(stack.around(admin, MAX_ADMIN_IN_FLIGHT, MAX_ADMIN_CALL))
-        .add_service(with_an_end(
-            health::service(homes, stage).await.max_decoding_message_size(MAX_OPEN_REQUEST_BYTES),
-            stage,
-        ))
-        .add_service(with_an_end(reflection().build_v1()?.max_decoding_message_size(MAX_OPEN_REQUEST_BYTES), stage))
-        .add_service(with_an_end(
-            reflection().build_v1alpha()?.max_decoding_message_size(MAX_OPEN_REQUEST_BYTES),
-            stage,
-        ));
-    Listener::bind(Port::Public, settings.listen, &security).await?.serve(routes, stage);
+    let routes = Routes::new(stack.around(orders, None, MAX_ORDER_CALL))
+        .add_service(stack.around(admin, Some(FairQueue::new(MAX_ADMIN_IN_FLIGHT, 0)), MAX_ADMIN_CALL))
+        .add_service(with_an_end(reading!(health::service(homes, stage).await, MAX_OPEN_REQUEST_BYTES), stage))
+        .add_service(with_an_end(reading!(reflection().build_v1()?, MAX_OPEN_REQUEST_BYTES), stage))
+        .add_service(with_an_end(reading!(reflection().build_v1alpha()?, MAX_OPEN_REQUEST_BYTES), stage));
+    let listener = Listener::bind(Port::Public, settings.listen, &security).await?;
+    listener.with_limits(settings.max_connections.get().into(), settings.max_connection_age).serve(routes, stage);
     Ok(())
 }

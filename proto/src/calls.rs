@@ -90,64 +90,7 @@ peer_calls! {
     UpgradeReport(peer::UpgradeReport) answers ReadUpgrade(peer::ReadUpgrade);
 }
 
-/// What a call may have to wait for. Each kind has its own capacity, so that one that is stuck cannot starve the rest.
-#[derive(Clone, Copy)]
-pub enum Waits {
-    ForDatabase,
-    ForOtherRegions,
-    ForProvider,
-    ForQueuedCommands,
-    ForReplays,
-    ForListings,
-    /// Some wait for a capture, and the rest only for the database.
-    ForShipments,
-}
-
-impl Waits {
-    /// By kind, what one router or node may use of one region, in units of `Call::weight`.
-    pub const CAPACITIES: [usize; 7] = [1024, 256, 512, 256, 256, 1024, 1024];
-    pub const TOTAL_CAPACITY: usize = {
-        let [a, b, c, d, e, f, g] = Self::CAPACITIES;
-        a + b + c + d + e + f + g
-    };
-}
-
 impl Call {
-    pub fn waits(&self) -> Waits {
-        match self {
-            Self::CreateOrder(request) if request.payment.is_some() => Waits::ForProvider,
-            Self::CreateOrder(request) if request.has_outside_steps() => Waits::ForOtherRegions,
-            Self::ImportOrder(request) if !request.client_reference.is_empty() => Waits::ForOtherRegions,
-            Self::UpdateOrderStatus(request) if request.status() == v1::OrderStatus::Shipped => Waits::ForShipments,
-            Self::CancelOrder(_) | Self::RefundOrder(_) | Self::CapturePayment(_) => Waits::ForProvider,
-            Self::Reconcile(_) | Self::ReadIntents(_) | Self::RefreshOrder(_) => Waits::ForProvider,
-            Self::RunMessage(run) if run.mode() == peer::RunMode::Unspecified => Waits::ForQueuedCommands,
-            Self::RunMessage(_) | Self::ReplayLetter(_) => Waits::ForReplays,
-            _ if self.reply_weight().is_some() => Waits::ForListings,
-            _ => Waits::ForDatabase,
-        }
-    }
-
-    /// The share of a link's memory that the call may take, in units of about 16 KiB.
-    pub fn weight(&self) -> u32 {
-        match self {
-            // Free, so that an overload is not taken for a dead node, and cannot hold a slot between two homes.
-            // A server has only a few of these in flight.
-            Self::Describe(_) | Self::CompareSlots(_) | Self::ConfirmMark(_) => 0,
-            _ => self.reply_weight().unwrap_or_else(|| 1 + (self.encoded_len() >> 14) as u32),
-        }
-    }
-
-    /// For a call whose request is small, and whose reply may not be.
-    fn reply_weight(&self) -> Option<u32> {
-        match self {
-            Self::ScanOrders(_) | Self::ScanLetters(_) | Self::GetLetter(_) | Self::GetReplay(_) => Some(32),
-            Self::ScanAudit(_) | Self::ScanCommands(_) | Self::ScanReplays(_) | Self::ReportSlots(_) => Some(8),
-            Self::ScanErasures(_) | Self::EraseInSlots(_) => Some(8),
-            _ => None,
-        }
-    }
-
     /// Whether the call is a step of a move, which only nodes make.
     pub fn moves_slots(&self) -> bool {
         matches!(self, Self::BeginMove(_) | Self::Chunk(_) | Self::CompareSlots(_) | Self::MergeRows(_))

@@ -11,6 +11,7 @@ pub mod personal_data;
 mod refusal;
 pub mod strict;
 pub mod validation;
+pub mod weights;
 
 #[allow(clippy::large_enum_variant, unreachable_pub)]
 mod generated {
@@ -29,7 +30,7 @@ mod generated {
     }
 }
 
-pub use calls::{PeerCall, Waits};
+pub use calls::PeerCall;
 pub use generated::{admin::v1 as admin, peer::v1 as peer, v1};
 pub use messages::{
     COMMAND_TYPE_PREFIX, EVENT_TYPE_PREFIX, EVENT_TYPES, EVERY_EVENT_TYPE, FIRST_EVENT_TYPES, letters_in_words,

@@ -36,7 +36,7 @@ impl Reason {
         }
     }
 
-    /// How long to wait before sending the same key again; `None` if that would not help.
+    /// The least to wait before sending the same key again; `None` if that would not help.
     pub fn retry_after(self) -> Option<Duration> {
         match self {
             Self::Processing | Self::Overloaded | Self::RateLimited => Some(Duration::from_millis(250)),
@@ -83,6 +83,12 @@ impl Refusal {
         Self::conflict(message)
     }
 
+    /// In place of an answer for which there is no room. A command has run, so it must not be said to be shed.
+    pub fn answer_dropped(is_of_command: bool) -> Self {
+        let reason = if is_of_command { Reason::Processing } else { Reason::Overloaded };
+        Self::new(reason, "too many large answers are waiting to be read; ask again")
+    }
+
     /// Whether it is a key's stored answer.
     pub fn is_replayed(&self) -> bool {
         self.details.get("replayed").is_some_and(|flag| flag == "true")
@@ -120,8 +126,11 @@ impl From<Refusal> for Status {
             let violations = refusal.violations.into_iter().map(|v| FieldViolation::new(v.field, v.description));
             details.set_bad_request(violations.collect::<Vec<_>>());
         }
-        if let Some(delay) = reason.retry_after() {
-            details.set_retry_info(Some(delay));
+        // Up to half as long again, so that callers who were refused together do not come back together.
+        let delay_ms =
+            reason.retry_after().map(|least| least.as_millis() as u64).map(|ms| rand::random_range(ms..ms + ms / 2));
+        if let Some(delay_ms) = delay_ms {
+            details.set_retry_info(Some(Duration::from_millis(delay_ms)));
         }
         let mut message = refusal.message;
         if message.len() > MAX_MESSAGE_BYTES {
@@ -129,8 +138,8 @@ impl From<Refusal> for Status {
             message.push_str("...");
         }
         let mut status = Status::with_error_details(reason.code(), message, details);
-        if let Some(delay) = reason.retry_after() {
-            status.metadata_mut().insert("grpc-retry-pushback-ms", (delay.as_millis() as u64).into());
+        if let Some(delay_ms) = delay_ms {
+            status.metadata_mut().insert("grpc-retry-pushback-ms", delay_ms.into());
         }
         status
     }
@@ -173,6 +182,13 @@ mod tests {
             assert_eq!(status.metadata().contains_key("grpc-retry-pushback-ms"), retried, "{reason:?}");
             assert_eq!(status.get_details_retry_info().is_some(), retried, "{reason:?}");
         }
+    }
+
+    #[test]
+    fn callers_who_are_refused_together_are_told_different_delays() {
+        let delay = |_| Status::from(Refusal::new(Reason::Overloaded, "why")).get_details_retry_info()?.retry_delay;
+        let delays = std::collections::BTreeSet::from_iter((0..1000).filter_map(delay).map(|it| it.as_millis()));
+        assert!(delays.len() > 50 && delays.iter().all(|ms| (250..375).contains(ms)), "{delays:?}");
     }
 
     #[test]

@@ -33,7 +33,7 @@ use homeward_runtime::{Lifecycle, Listener, PeerRole, Port};
 use crate::{
     commands::{Commands, Queries},
     ownership::{
-        membership::{Membership, Monitor, SelfCheck},
+        membership::{Membership, Monitor, SelfCheck, WriteCheck},
         moves::Moves,
         upgrade::Upgrade,
     },
@@ -79,6 +79,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     commands.serve_provider_webhook(&settings.payments, &security, &public).await?;
     background.drive(Monitor(membership.clone()));
     background.drive(SelfCheck::new(membership.clone()));
+    background.drive(WriteCheck(membership.clone()));
     let (all_else_has_stopped, leaving) = (last.child_token(), membership.clone());
     last.spawn(async move {
         all_else_has_stopped.cancelled().await;
@@ -105,5 +106,5 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     );
     Listener::bind(Port::Peer, settings.peer_listen, &security).await?.serve(routes, &peers);
     homeward_gateway::serve(&settings.gateway, homes, &public).await?;
-    lifecycle.run(move || membership.check_ready()).await
+    lifecycle.run(move || membership.check_ready().and_then(|()| membership.write_problem().map_or(Ok(()), Err))).await
 }

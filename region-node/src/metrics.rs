@@ -222,6 +222,9 @@ pub(crate) fn start(database: Database, membership: Arc<Membership>) {
     observe(("homeward.went_back", ""), "1 while the database lacks commits, or may", |node| {
         Some(node.went_back().into())
     });
+    observe(("homeward.writes_failing", ""), "1 while the database answers, but orders cannot be written", |node| {
+        Some(node.write_problem().is_some().into())
+    });
     // These are absent while the database is down.
     observe(("homeward.slots_owned", ""), "Slots whose home is this node's region", |node| {
         node.slots_owned().map(|slots| slots as f64)

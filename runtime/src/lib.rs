@@ -1,9 +1,9 @@
-//! What both servers need and neither owns: listeners, TLS, identity, telemetry, shutdown and the loop driver.
+//! What both servers need and neither owns: listeners, TLS, identity, fair queues, telemetry, shutdown and the loop driver.
 
-mod bursts;
 mod dial;
 mod lifecycle;
 mod listener;
+mod load;
 mod postgres_url;
 mod security;
 mod settings;
@@ -12,10 +12,10 @@ mod worker;
 
 use std::time::SystemTime;
 
-pub use bursts::in_bursts;
 pub use dial::{Authorized, Credentials};
 pub use lifecycle::{Lifecycle, Stage};
-pub use listener::{Listener, Port};
+pub use listener::{Caller, Listener, Port, Unsent};
+pub use load::{FairQueue, Full, Lane, Party, Share, timeout_while_running};
 pub use postgres_url::PostgresUrl;
 pub use security::{Identity, PeerRole, Role, Security, TokenError};
 pub use settings::{ProcessSettings, parse_share};

@@ -56,3 +56,8 @@ cpu_by_role() {
     echo "{\"$role\": $(cpu_seconds "${pids[@]}" "${children[@]}")}"
   done | jq --slurp --compact-output add
 }
+
+# How often some server has stopped using a node.
+ejections() {
+  cat "$cluster_dir"/logs/*.log | { grep --count 'a node is out of use' || true; }
+}

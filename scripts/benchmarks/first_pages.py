@@ -44,7 +44,9 @@ LISTINGS: dict[str, Callable[[], ListOrdersRequest]] = {
     "customer": some_customer,
     "largest_customer": lambda: ListOrdersRequest(customer_id=GUEST),
     "largest_customers_day": lambda: some_day(GUEST),
-    "largest_customers_confirmed": lambda: ListOrdersRequest(customer_id=GUEST, status=order_pb2.ORDER_STATUS_CONFIRMED),
+    "largest_customers_confirmed": lambda: ListOrdersRequest(
+        customer_id=GUEST, status=order_pb2.ORDER_STATUS_CONFIRMED
+    ),
     "provider_reference": some_payment,
 }
 

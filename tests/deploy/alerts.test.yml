@@ -423,6 +423,36 @@ tests:
               summary: Servers in us see 7 slots with two homes
               runbook_url: docs/runbook.md#a-slot-has-two-homes
 
+  - name: writes keep failing, not only during a migration
+    interval: 1m
+    input_series:
+      - {series: 'homeward_writes_failing{region="us"}', values: 0 1x5}
+      - {series: 'homeward_writes_failing{region="eu"}', values: 0 1 0x4}
+    alert_rule_test:
+      - {alertname: HomewardWritesFailing, eval_time: 1m, exp_alerts: []}
+      - alertname: HomewardWritesFailing
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, region: us}
+            exp_annotations:
+              summary: The database of us answers, but orders cannot be written
+              runbook_url: docs/runbook.md#a-region-cannot-write
+
+  - name: callers are held back for minutes, not only in a burst
+    interval: 1m
+    input_series:
+      - {series: 'homeward_held_back_connections{region="us"}', values: 0x5 2x15}
+      - {series: 'homeward_held_back_connections{region="eu"}', values: 0x10 1 0x9}
+    alert_rule_test:
+      - {alertname: HomewardCallersHeldBack, eval_time: 8m, exp_alerts: []}
+      - alertname: HomewardCallersHeldBack
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, region: us}
+            exp_annotations:
+              summary: A server in us is short of CPU, and calls wait in their clients
+              runbook_url: docs/runbook.md#calls-are-failing
+
   - name: a database stays stopped, not only while its nodes confirm a promotion
     interval: 1m
     input_series:

@@ -2,10 +2,11 @@
 
 use std::{fs, time::Duration};
 
+use futures::future::join_all;
 use homeward_placement::OrderId;
 use homeward_proto::{
     Reason, json,
-    v1::{Adjustment, AdjustmentKind, CreateOrderRequest, ListOrdersRequest, Order, OrderStatus},
+    v1::{Adjustment, AdjustmentKind, CreateOrderRequest, ListOrdersRequest, MintKeysRequest, Order, OrderStatus},
 };
 use homeward_testbed::cluster::{Member, REGIONS};
 use serde_json::Value;
@@ -132,6 +133,16 @@ async fn orders_are_found_by_each_filter_exported_and_shown_to_analysts() {
             ),
         )
         .await;
+
+    // A page is full even if one region has all of it.
+    let mint = MintKeysRequest { tenant_id: "local".into(), count: 100, ..Default::default() };
+    let keys = cluster.orders(Member::Router("us")).mint_keys(mint).await.unwrap().into_inner().keys;
+    join_all(
+        keys.iter().map(|key| cluster.place(CreateOrderRequest { tenant_id: "local".into(), ..order_request(key) })),
+    )
+    .await;
+    let page = cluster.operate("order list --tenant local --page-size 99").await;
+    assert_eq!(page["orders"].as_array().unwrap().len(), 99);
 
     cluster.kill(Member::Node("eu", 0)).await.unwrap();
     eventually("a listing fails", async || {

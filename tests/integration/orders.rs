@@ -180,7 +180,8 @@ async fn a_lookup_runs_nothing(cluster: &TestCluster) {
 async fn minted_keys_are_homed_where_they_say(cluster: &TestCluster) {
     let mut orders = cluster.orders(Router("eu"));
     for region in ["", "ap"] {
-        let request = MintKeysRequest { tenant_id: TENANT.into(), count: 10, region: region.into() };
+        let request =
+            MintKeysRequest { tenant_id: TENANT.into(), count: 10, region: region.into(), with_references: false };
         let minted = orders.mint_keys(request).await.unwrap().into_inner();
         assert!(region.is_empty() || minted.home_region == region, "{minted:?}");
         assert_eq!(minted.keys.len(), 10);

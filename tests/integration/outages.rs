@@ -144,7 +144,8 @@ async fn check_outage_of_ap(victims: &[Member], survivors: &[Member]) {
             assert!(start.elapsed() < ONE_SECOND, "{server} took {:?}", start.elapsed());
             assert_eq!((refused.reason(), &*refused.details["home_region"]), (Reason::HomeUnavailable, "ap"));
         }
-        let mint = MintKeysRequest { tenant_id: TENANT.into(), count: 30, region: String::new() };
+        let mint =
+            MintKeysRequest { tenant_id: TENANT.into(), count: 30, region: String::new(), with_references: false };
         let mut keys = orders.mint_keys(mint).await.unwrap().into_inner().keys;
         keys.extend([cluster.key_homed_in("us").await, cluster.key_homed_in("eu").await]);
         served_meanwhile += create_all(&cluster, server, &keys).await;

@@ -3,22 +3,20 @@
 use std::{fs, iter::repeat_with, time::Duration};
 
 use futures::{StreamExt, stream, stream::FuturesUnordered};
-use homeward_proto::{
-    Call, Reason,
-    peer::{ScanAudit, ScanLetters, ScanOrders},
-    v1::CreateOrderRequest,
-};
-use homeward_testbed::cluster::{
-    Member::{self, Node, Postgres, Router},
-    REGIONS,
+use homeward_proto::{Reason, v1::CreateOrderRequest};
+use homeward_testbed::{
+    cluster::{
+        Member::{self, Node, Postgres, Router},
+        REGIONS,
+    },
+    simulator::{Fault, Step},
 };
 use tokio::time::timeout;
-use tonic::{Code, Request, Response, Status, client::Grpc, transport::Channel};
-use tonic_prost::ProstCodec;
+use tonic::{Code, Request, Status};
 use tonic_types::StatusExt;
 
 use crate::harness::{
-    TestCluster, assert_passes_audit, channel, create, create_with_retries, eventually, fresh_key, order_request,
+    TestCluster, assert_passes_audit, create, create_with_retries, eventually, fresh_key, order_request, paid_request,
     refusal, retrying_load, run_until,
 };
 
@@ -41,13 +39,21 @@ async fn a_full_server_sheds_calls_and_recovers() {
 
 async fn a_shed_call_is_told_when_to_retry(cluster: &TestCluster, server: Member) {
     const EXCESS: usize = 10;
-    let (key, orders, connection) = (fresh_key(), cluster.orders(server), channel(cluster.address(server)));
-    let mut unfinished: FuturesUnordered<_> =
-        (0..MAX_IN_FLIGHT + EXCESS).map(|_| call_that_never_finishes_sending(connection.clone())).collect();
+    // The last place is kept for other tenants.
+    let (orders, held) = (cluster.orders(server), MAX_IN_FLIGHT - 1);
+    let pay = || {
+        tokio::spawn({
+            let mut orders = orders.clone();
+            async move { orders.create_order(paid_request(&fresh_key(), "pm_card_visa")).await }
+        })
+    };
+    (0..held).for_each(|_| cluster.provider().plan(Step::Create, Fault::StallBefore));
+    let mut calls: FuturesUnordered<_> = repeat_with(pay).take(held + EXCESS).collect();
     for _ in 0..EXCESS {
-        assert_eq!(refusal(unfinished.next().await.unwrap()).reason(), Reason::Overloaded);
+        assert_eq!(refusal(calls.next().await.unwrap().unwrap()).reason(), Reason::Overloaded);
     }
 
+    let key = fresh_key();
     let shed = create(&orders, &key).await;
     let status = shed.as_ref().unwrap_err();
     assert_eq!(status.code(), Code::ResourceExhausted);
@@ -55,17 +61,12 @@ async fn a_shed_call_is_told_when_to_retry(cluster: &TestCluster, server: Member
     assert_eq!(status.metadata().get("grpc-retry-pushback-ms").unwrap(), &delay.as_millis().to_string());
     assert_eq!(refusal(shed).reason(), Reason::Overloaded);
     cluster.status(server).await.expect("operators still get in");
+    let other = CreateOrderRequest { tenant_id: "globex".into(), ..order_request(&key) };
+    orders.clone().create_order(other).await.expect("so do other tenants");
 
-    drop(unfinished);
+    cluster.release_provider().await;
+    calls.count().await;
     assert!(!create_with_retries(&orders, order_request(&key)).await.unwrap().replayed);
-}
-
-/// Takes one of the server's places until it is dropped.
-async fn call_that_never_finishes_sending(connection: Channel) -> Result<Response<()>, Status> {
-    let mut grpc = Grpc::new(connection);
-    grpc.ready().await.unwrap();
-    let path = "/homeward.v1.OrderService/CreateOrder".parse().unwrap();
-    grpc.client_streaming(Request::new(stream::pending::<CreateOrderRequest>()), path, ProstCodec::default()).await
 }
 
 #[tokio::test]
@@ -117,12 +118,8 @@ async fn a_flood_of_large_orders_for_a_hung_region_is_not_kept_in_memory() {
     });
     flood.await;
 
-    let status =
-        fs::read_to_string(format!("/proc/{}/status", cluster.file().regions[0].pids.as_ref().unwrap().router))
-            .unwrap();
-    let peak_kb: usize =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse().ok()).unwrap();
-    assert!(peak_kb / 1000 < SENT_MB / 2, "the router held {peak_kb} kB");
+    let peak_mb = cluster.peak_mb(Router("us"));
+    assert!(peak_mb < SENT_MB / 2, "the router held {peak_mb} MB");
     create_with_retries(&router, order_request(&cluster.key_homed_in("us").await)).await.unwrap();
 }
 
@@ -130,36 +127,24 @@ async fn a_flood_of_large_orders_for_a_hung_region_is_not_kept_in_memory() {
 async fn a_home_that_is_behind_sheds_new_orders_and_finishes_those_that_it_took() {
     const SENT: usize = 600;
     let cluster = TestCluster::with(|options| options.node_flags.push("--write-lanes=1".into())).await;
-    let (router, keys) = (cluster.orders(Router("eu")), cluster.keys_homed_in("us", SENT + 2).await);
-    let send = |key: &String| {
-        let (router, key) = (router.clone(), key.clone());
-        tokio::spawn(async move { create_with_retries(&router, order_request(&key)).await })
-    };
+    let (router, keys) = (cluster.orders(Router("eu")), cluster.keys_homed_in("us", SENT).await);
     cluster.hold_orders_in("us").await;
-    let mut calls = vec![send(&keys[SENT])];
-    cluster.wait_until_held("us").await;
-    calls.extend(keys[..SENT].iter().map(send));
-    eventually("all are sent", async || cluster.metric(Router("eu"), "homeward_forwards").await > SENT as f64).await;
-
-    // Ending the held commit makes the node take a batch, and see that it has waited for a second.
-    let end_it = "select pg_sleep(1); select pg_cancel_backend(pid) from pg_stat_activity
-                  where wait_event = 'PgSleep' and application_name = 'homeward'";
-    cluster.execute("us", end_it).await;
-    eventually("the next is held", async || cluster.metric(Node("us", 0), "homeward_batch_size_count").await > 1.0)
-        .await;
-    let shed = refusal(create(&router, &keys[SENT + 1]).await);
-    assert!(shed.reason() == Reason::Overloaded && shed.message.contains("is behind"), "{shed:?}");
+    let send = |key: String| {
+        let router = router.clone();
+        tokio::spawn(async move { create(&router, &key).await })
+    };
+    let mut calls: FuturesUnordered<_> = keys.into_iter().map(send).collect();
+    let mut answers = Vec::new();
+    let is_behind =
+        |answer: &Result<_, Status>| answer.as_ref().is_err_and(|status| status.message().contains("is behind"));
+    while !answers.last().is_some_and(is_behind) {
+        answers.push(calls.next().await.expect("some call is shed").unwrap());
+    }
 
     cluster.release_orders_in("us").await;
-    for call in calls {
-        call.await.unwrap().unwrap();
-    }
-    assert_eq!(cluster.count("orders").await, SENT as i64 + 1);
-}
-
-#[test]
-fn listings_take_no_room_from_new_orders() {
-    let room_of = |call: Call| call.waits() as usize;
-    let listings = [ScanOrders::default().into(), ScanLetters::default().into(), ScanAudit::default().into()];
-    assert!(!listings.map(room_of).contains(&room_of(order_request("k").into())));
+    answers.extend(calls.map(Result::unwrap).collect::<Vec<_>>().await);
+    let (made, shed): (Vec<_>, Vec<_>) = answers.into_iter().partition(Result::is_ok);
+    assert!(shed.into_iter().all(|answer| refusal(answer).reason() == Reason::Overloaded));
+    assert!(made.len() > 256, "{}", made.len());
+    assert_eq!(cluster.count("orders").await, made.len() as i64);
 }

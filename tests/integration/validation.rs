@@ -103,7 +103,12 @@ async fn every_call_names_all_its_faults(cluster: &TestCluster, server: Member) 
     assert_eq!(blamed_fields(cluster, server, "ListOrders", list).await, ["page_size", "status", "page_token"]);
     let lookup = LookupKeyRequest::default();
     assert_eq!(blamed_fields(cluster, server, "LookupKey", lookup).await, ["tenant_id", "idempotency_key"]);
-    let mint = |count, region: &str| MintKeysRequest { tenant_id: TENANT.into(), count, region: region.into() };
+    let mint = |count, region: &str| MintKeysRequest {
+        tenant_id: TENANT.into(),
+        count,
+        region: region.into(),
+        with_references: false,
+    };
     assert_eq!(blamed_fields(cluster, server, "MintKeys", mint(1001, "")).await, ["count"]);
     assert_eq!(blamed_fields(cluster, server, "MintKeys", mint(1, "mars")).await, ["region"]);
 }

@@ -7,20 +7,23 @@ use std::{
 };
 
 use homeward_placement::Slot;
-use homeward_proto::{Waits, peer};
-use tokio::sync::Semaphore;
+use homeward_proto::peer;
+use homeward_runtime::FairQueue;
 
 use super::{Homes, Known};
 use crate::{NodeView, by_region, link::Link};
 
 const LEAST_REPLAY_RATE: f64 = 20.0;
+/// In units of `Call::weight`, the calls that may be on their way to one region, and that may wait for that.
+const CALLS_IN_FLIGHT: u32 = 2048;
+const CALLS_WAITING: u32 = 1024;
 
 pub(crate) struct Region {
     pub(crate) name: Arc<str>,
     pub(crate) links: Vec<Arc<Link>>,
     pub(crate) next_link: AtomicUsize,
     /// Each region has its own, so that one that hangs cannot take the others' share.
-    pub(crate) capacities: [Arc<Semaphore>; Waits::CAPACITIES.len()],
+    pub(crate) calls: FairQueue,
 }
 
 pub struct RegionView {
@@ -33,6 +36,11 @@ impl RegionView {
     /// Whether a node that is no spare can be used.
     pub fn has_regular_node(&self) -> bool {
         self.nodes.iter().any(|node| node.health.is_ok() && !node.is_spare)
+    }
+
+    /// Whether some node can be used, and can write orders.
+    pub fn takes_orders(&self) -> bool {
+        self.nodes.iter().any(|node| node.health.is_ok() && node.write_problem.is_empty())
     }
 
     /// Seconds by which the clock of one of its nodes is ahead of this server's, for the node that differs most.
@@ -120,9 +128,9 @@ impl Homes {
                 };
             let links = addresses.iter().map(link_to).collect();
             // Calls in flight go on counting against the region.
-            let kept = before.get(&name).map(|region| region.capacities.clone());
-            let capacities = kept.unwrap_or_else(|| Waits::CAPACITIES.map(|weight| Arc::new(Semaphore::new(weight))));
-            known.regions.insert(name.clone(), Arc::new(Region { name, links, next_link: 0.into(), capacities }));
+            let kept = before.get(&name).map(|region| region.calls.clone());
+            let calls = kept.unwrap_or_else(|| FairQueue::new(CALLS_IN_FLIGHT, CALLS_WAITING));
+            known.regions.insert(name.clone(), Arc::new(Region { name, links, next_link: 0.into(), calls }));
         }
         unused.iter().for_each(|link| link.retired.cancel());
     }

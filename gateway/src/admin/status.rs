@@ -20,7 +20,7 @@ pub(super) fn status(homes: &Homes, subject: Option<&str>) -> GetStatusResponse 
     let topology = homes.topology().unwrap_or_default();
     let region_status = |region: RegionView| RegionStatus {
         name: region.name.to_string(),
-        healthy: region.round_trip().is_some(),
+        healthy: region.takes_orders(),
         weight: topology.region(&region.name).map_or(0.0, |member| member.weight),
         slots_owned: region.slots_owned as u32,
         slots_wanted: topology.slots_wanted_in(&region.name),
@@ -58,14 +58,14 @@ fn warnings(homes: &Homes) -> Vec<String> {
     warnings
 }
 
-fn node_status(NodeView { address, health, is_spare, versions, .. }: NodeView) -> NodeStatus {
+fn node_status(NodeView { address, health, is_spare, write_problem, versions, .. }: NodeView) -> NodeStatus {
     NodeStatus {
         address,
-        healthy: health.is_ok(),
+        healthy: health.is_ok() && write_problem.is_empty(),
         spare: is_spare,
         release: versions.release,
         round_trip_ms: health.as_ref().map_or(0.0, |round_trip| round_trip.as_micros() as f64 / 1000.0),
-        problem: health.err().unwrap_or_default(),
+        problem: health.err().unwrap_or(write_problem),
     }
 }
 
@@ -84,7 +84,8 @@ pub(super) async fn locate(
         faults.order_id("order_id", &request.order_id).map(|id| id.slot())
     };
     let slot = faults.finish_with(slot)?;
-    let confirmed = homes.call(slot, ConfirmHome { slot: slot.into() }, deadline).await.is_ok();
+    let confirmed =
+        homes.call(slot, ConfirmHome { slot: slot.into(), tenant_id: String::new() }, deadline).await.is_ok();
     let home = homes.owner(slot).ok_or_else(|| homes.no_cluster())?;
     Ok(LocateResponse { slot: slot.into(), home_region: home.to_string(), confirmed })
 }

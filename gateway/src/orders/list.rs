@@ -20,6 +20,8 @@ const DEFAULT_PAGE_SIZE: u32 = 50;
 const MAX_PAGE_SIZE: u32 = 1000;
 /// A page ends with the order that passes this, far below the 4 MiB that stock clients accept.
 const PAGE_BYTES: u32 = 1 << 20;
+/// Beyond a region's share of a page. Orders that are spread at random seldom need more.
+const SPARE_ORDERS: u32 = 64;
 /// How long a partial listing waits for a region.
 const PART_WITHIN: Duration = Duration::from_secs(3);
 
@@ -45,7 +47,7 @@ pub(crate) async fn list_orders(
     };
     let before = request.page_token.parse().ok().into_iter().chain(end.map(first_id_from)).min();
     let text = |id: Option<OrderId>| id.map(|id| id.to_string()).unwrap_or_default();
-    let scan = |slots| ScanOrders {
+    let scan = |max_orders, slots| ScanOrders {
         tenant_id: request.tenant_id.clone(),
         slots,
         from_order_id: text(start.map(first_id_from)),
@@ -61,7 +63,14 @@ pub(crate) async fn list_orders(
         true => now + PART_WITHIN.min(deadline.saturating_duration_since(now) / 2),
         false => deadline,
     };
-    let parts = homes.fan_out(scan, |part| &part.missing, deadline).await?;
+    // A region most likely has only its share of a large page. If that falls short, it is asked for all.
+    let likely = |slots: Vec<u32>| {
+        scan(max_orders.min(max_orders * slots.len() as u32 / Slot::COUNT as u32 + SPARE_ORDERS), slots)
+    };
+    let mut parts = homes.fan_out(likely, |part| &part.missing, deadline).await?;
+    if max_orders > SPARE_ORDERS && parts.gaps.is_empty() && !fill_a_page(&parts.answers, max_orders as usize) {
+        parts = homes.fan_out(|slots| scan(max_orders, slots), |part| &part.missing, deadline).await?;
+    }
     let region_in = |gap: Refusal| match gap.details.get("home_region") {
         Some(region)
             if request.allow_partial
@@ -81,10 +90,19 @@ fn first_id_from(time: SystemTime) -> OrderId {
     OrderId::in_sequence(Slot::FIRST, time + Duration::from_nanos(999_999), 0)
 }
 
+/// Below the last order of a part that was cut short, that region may hold orders that it did not send.
+fn horizon_of(parts: &[ScannedOrders]) -> Option<&String> {
+    parts.iter().filter(|part| part.more).filter_map(|part| part.orders.last()).map(|last| &last.id).max()
+}
+
+fn fill_a_page(parts: &[ScannedOrders], page_size: usize) -> bool {
+    let Some(horizon) = horizon_of(parts) else { return true };
+    let usable = || parts.iter().flat_map(|part| &part.orders).filter(|order| order.id >= *horizon);
+    usable().count() >= page_size || usable().map(Message::encoded_len).sum::<usize>() >= PAGE_BYTES as usize
+}
+
 fn merge(parts: Vec<ScannedOrders>, page_size: usize) -> ListOrdersResponse {
-    // Below the last order of a part that was cut short, that region may hold orders that it did not send.
-    let horizon =
-        parts.iter().filter(|part| part.more).filter_map(|part| part.orders.last()).map(|last| last.id.clone()).max();
+    let horizon = horizon_of(&parts).cloned();
     let mut orders: Vec<_> = parts.into_iter().flat_map(|part| part.orders).collect();
     orders.sort_unstable_by(|a, b| b.id.cmp(&a.id));
 

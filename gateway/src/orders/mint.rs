@@ -1,11 +1,11 @@
-//! `MintKeys`: random keys, drawn until their home is near and healthy.
+//! `MintKeys`: random keys and references, drawn until their home is near and healthy.
 
 use std::time::Duration;
 
 use homeward_client::{Homes, RegionView, check_region_name};
 use homeward_placement::Slot;
 use homeward_proto::{
-    Reason, Refusal,
+    Reason, Refusal, levels,
     peer::ConfirmHome,
     v1::{MintKeysRequest, MintKeysResponse},
     validation::Faults,
@@ -37,11 +37,15 @@ pub(super) async fn mint_keys(
     for (index, region) in candidates.iter().enumerate() {
         let is_last = index + 1 == candidates.len();
         let patience = Instant::now() + region.round_trip().unwrap_or_default() + CONFIRM_WITHIN;
-        match confirm(homes, &region.name, if is_last { deadline } else { deadline.min(patience) }).await {
+        match confirm(homes, &request.tenant_id, region, if is_last { deadline } else { deadline.min(patience) }).await
+        {
             Ok(()) => {
-                let keys = draw(homes, &request.tenant_id, &region.name, request.count.max(1) as usize).await;
-                if let Some(keys) = keys {
-                    return Ok(MintKeysResponse { keys, home_region: region.name.to_string() });
+                let count = request.count.max(1) as usize;
+                let drawn =
+                    draw(homes, &request.tenant_id, &region.name, count << usize::from(request.with_references)).await;
+                if let Some(mut keys) = drawn {
+                    let client_references = keys.split_off(count);
+                    return Ok(MintKeysResponse { keys, client_references, home_region: region.name.to_string() });
                 }
                 refusal = Refusal::new(Reason::Processing, format!("region {} is giving up its slots", region.name));
             }
@@ -60,14 +64,22 @@ fn candidates(homes: &Homes, asked: &str) -> Result<Vec<RegionView>, Refusal> {
         return Err(Refusal::invalid("region", format!("must be a region that owns at least {MIN_SLOTS} slots")));
     }
     let own = &homes.settings().region;
-    regions.sort_by_key(|region| (region.round_trip().is_none(), *region.name != **own, region.round_trip()));
+    regions.sort_by_key(|region| (!region.takes_orders(), *region.name != **own, region.round_trip()));
     Ok(regions)
 }
 
 /// The last probe may be half a second old, so ask the region's database now.
-async fn confirm(homes: &Homes, region: &str, deadline: Instant) -> Result<(), Refusal> {
-    let slot = homes.ownership().any_slot_of(region).unwrap_or(Slot::FIRST);
-    homes.call(slot, ConfirmHome { slot: slot.into() }, deadline).await.map(drop)
+async fn confirm(homes: &Homes, tenant: &str, region: &RegionView, deadline: Instant) -> Result<(), Refusal> {
+    let name = &region.name;
+    if let Some(node) = region.nodes.iter().find(|node| !node.write_problem.is_empty() && !region.takes_orders()) {
+        return Err(Refusal::new(
+            Reason::HomeUnavailable,
+            format!("region {name} is unavailable: {}", node.write_problem),
+        ));
+    }
+    let slot = homes.ownership().any_slot_of(name).unwrap_or(Slot::FIRST);
+    let tenant_id = if homes.level() > levels::FIRST { tenant } else { "" }.to_owned();
+    homes.call(slot, ConfirmHome { slot: slot.into(), tenant_id }, deadline).await.map(drop)
 }
 
 /// `None` if the region has lost too many slots meanwhile.

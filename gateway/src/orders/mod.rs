@@ -18,9 +18,11 @@ use homeward_proto::{
         RefundOrderResponse, UpdateOrderStatusRequest, UpdateOrderStatusResponse, order_service_server::OrderService,
     },
     validation::{Faults, MAX_NAME_BYTES},
+    weights::weight_of,
 };
-use homeward_runtime::{Identity, telemetry::counter};
+use homeward_runtime::{FairQueue, Identity, Party, Share, telemetry::counter};
 use opentelemetry::metrics::Counter;
+use prost::{Message, Name};
 use prost_types::Timestamp;
 use tokio::time::Instant;
 use tonic::{Request, Response, Result, metadata::MetadataMap};
@@ -31,15 +33,17 @@ use crate::{
         Bearer, claimed_actor,
     },
     rate_limit::RateLimits,
-    stack::{Replayed, deadline_of},
+    stack::{Replayed, deadline_of, too_many_calls},
 };
 
 /// How far ahead the clock of another system may be.
 const MOST_CLOCK_ERROR: Duration = Duration::from_secs(60);
+const USUAL_LISTING_BYTES: usize = 512 << 10;
 
 pub(crate) struct Orders {
     homes: Homes,
     limits: RateLimits,
+    calls: FairQueue,
     replays: Counter<u64>,
 }
 
@@ -49,28 +53,33 @@ struct Admitted {
     /// For the timeline, if there is no token.
     claimed_actor: String,
     deadline: Instant,
+    share: Share,
 }
 
 impl Orders {
-    pub(crate) fn new(homes: Homes, limits: RateLimits) -> Self {
-        Self { homes, limits, replays: counter("homeward.replays", "Commands answered from their key's record") }
+    pub(crate) fn new(homes: Homes, limits: RateLimits, max_in_flight: u32) -> Self {
+        let replays = counter("homeward.replays", "Commands answered from their key's record");
+        Self { homes, limits, calls: FairQueue::new(max_in_flight, max_in_flight / 4), replays }
     }
 
-    /// Permission comes first, so that a stranger cannot spend a tenant's rate.
-    fn admit<'a, T>(
+    /// Permission comes first, so that a stranger cannot spend a tenant's rate or its share.
+    async fn admit<'a, T: Name>(
         &self,
         request: &Request<T>,
         tenant: &'a String,
         action: fn(&'a str) -> Action<'a>,
     ) -> Result<Admitted, Refusal> {
-        let bearer = Bearer::of(request)?.clone();
+        let (bearer, deadline) = (Bearer::of(request)?.clone(), deadline_of(request));
         bearer.may(action(tenant))?;
         self.limits.spend(tenant)?;
-        Ok(Admitted { bearer, claimed_actor: String::new(), deadline: deadline_of(request) })
+        let bytes =
+            if T::NAME == ListOrdersRequest::NAME { USUAL_LISTING_BYTES } else { request.get_ref().encoded_len() };
+        let share = self.calls.enter(Party::of((tenant, T::NAME)), weight_of(bytes), deadline).await;
+        Ok(Admitted { bearer, claimed_actor: String::new(), deadline, share: share.map_err(|_| too_many_calls())? })
     }
 
     /// For a command that a person may be making.
-    fn admit_change<'a, T>(
+    async fn admit_change<'a, T: Name>(
         &self,
         request: &Request<T>,
         tenant: &'a String,
@@ -78,12 +87,12 @@ impl Orders {
     ) -> Result<Admitted, Refusal> {
         let mut claimed_actor = claimed_actor(request).unwrap_or_default();
         claimed_actor.truncate(claimed_actor.floor_char_boundary(MAX_NAME_BYTES));
-        Ok(Admitted { claimed_actor, ..self.admit(request, tenant, action)? })
+        Ok(Admitted { claimed_actor, ..self.admit(request, tenant, action).await? })
     }
 
     async fn send<C: PeerCall>(
         &self,
-        Admitted { bearer, deadline, .. }: Admitted,
+        Admitted { bearer, deadline, share: _share, .. }: Admitted,
         slot: Slot,
         call: C,
     ) -> Result<Response<C::Success>> {
@@ -93,7 +102,7 @@ impl Orders {
     /// As `send`, for a command whose answer, good or bad, may be a replay.
     async fn send_command<C: PeerCall>(
         &self,
-        Admitted { bearer, claimed_actor, deadline }: Admitted,
+        Admitted { bearer, claimed_actor, deadline, share: _share }: Admitted,
         slot: Slot,
         call: C,
         is_replay: fn(&C::Success) -> bool,
@@ -112,7 +121,7 @@ impl Orders {
 #[tonic::async_trait]
 impl OrderService for Orders {
     async fn create_order(&self, request: Request<CreateOrderRequest>) -> Result<Response<CreateOrderResponse>> {
-        let admitted = self.admit(&request, &request.get_ref().tenant_id, ChangeOrders)?;
+        let admitted = self.admit(&request, &request.get_ref().tenant_id, ChangeOrders).await?;
         let (metadata, _, mut request) = request.into_parts();
         let mut faults = check_key(&metadata, &request.tenant_id, &mut request.idempotency_key);
         let slot = faults.create(&request);
@@ -120,7 +129,7 @@ impl OrderService for Orders {
     }
 
     async fn import_order(&self, request: Request<ImportOrderRequest>) -> Result<Response<ImportOrderResponse>> {
-        let admitted = self.admit_change(&request, &request.get_ref().tenant_id, ImportOrders)?;
+        let admitted = self.admit_change(&request, &request.get_ref().tenant_id, ImportOrders).await?;
         // Tenants can share a provider account, and whoever names an intent can then refund it.
         if !request.get_ref().provider_reference.is_empty() {
             admitted.bearer.may(ImportOrders(Identity::EVERY_TENANT))?;
@@ -138,7 +147,7 @@ impl OrderService for Orders {
     }
 
     async fn cancel_order(&self, request: Request<CancelOrderRequest>) -> Result<Response<CancelOrderResponse>> {
-        let admitted = self.admit_change(&request, &request.get_ref().tenant_id, ChangeOrders)?;
+        let admitted = self.admit_change(&request, &request.get_ref().tenant_id, ChangeOrders).await?;
         let (metadata, _, mut request) = request.into_parts();
         let mut faults = check_key(&metadata, &request.tenant_id, &mut request.idempotency_key);
         let slot = faults.cancel(&request);
@@ -149,7 +158,7 @@ impl OrderService for Orders {
         &self,
         request: Request<UpdateOrderStatusRequest>,
     ) -> Result<Response<UpdateOrderStatusResponse>> {
-        let admitted = self.admit_change(&request, &request.get_ref().tenant_id, ChangeOrders)?;
+        let admitted = self.admit_change(&request, &request.get_ref().tenant_id, ChangeOrders).await?;
         let (metadata, _, mut request) = request.into_parts();
         let mut faults = check_key(&metadata, &request.tenant_id, &mut request.idempotency_key);
         let slot = faults.set_status(&request);
@@ -157,7 +166,7 @@ impl OrderService for Orders {
     }
 
     async fn refund_order(&self, request: Request<RefundOrderRequest>) -> Result<Response<RefundOrderResponse>> {
-        let admitted = self.admit_change(&request, &request.get_ref().tenant_id, ChangeOrders)?;
+        let admitted = self.admit_change(&request, &request.get_ref().tenant_id, ChangeOrders).await?;
         let (metadata, _, mut request) = request.into_parts();
         let mut faults = check_key(&metadata, &request.tenant_id, &mut request.idempotency_key);
         let slot = faults.refund(&request);
@@ -168,7 +177,7 @@ impl OrderService for Orders {
         &self,
         request: Request<CapturePaymentRequest>,
     ) -> Result<Response<CapturePaymentResponse>> {
-        let admitted = self.admit_change(&request, &request.get_ref().tenant_id, ChangeOrders)?;
+        let admitted = self.admit_change(&request, &request.get_ref().tenant_id, ChangeOrders).await?;
         let (metadata, _, mut request) = request.into_parts();
         let mut faults = check_key(&metadata, &request.tenant_id, &mut request.idempotency_key);
         let slot = faults.capture(&request);
@@ -176,7 +185,7 @@ impl OrderService for Orders {
     }
 
     async fn amend_order(&self, request: Request<AmendOrderRequest>) -> Result<Response<AmendOrderResponse>> {
-        let admitted = self.admit_change(&request, &request.get_ref().tenant_id, ChangeOrders)?;
+        let admitted = self.admit_change(&request, &request.get_ref().tenant_id, ChangeOrders).await?;
         let (metadata, _, mut request) = request.into_parts();
         let mut faults = check_key(&metadata, &request.tenant_id, &mut request.idempotency_key);
         let slot = faults.amend(&request);
@@ -184,14 +193,14 @@ impl OrderService for Orders {
     }
 
     async fn abandon_key(&self, request: Request<AbandonKeyRequest>) -> Result<Response<AbandonKeyResponse>> {
-        let admitted = self.admit(&request, &request.get_ref().tenant_id, ChangeOrders)?;
+        let admitted = self.admit(&request, &request.get_ref().tenant_id, ChangeOrders).await?;
         let (metadata, _, mut request) = request.into_parts();
         check_key(&metadata, &request.tenant_id, &mut request.idempotency_key).finish()?;
         self.send(admitted, Slot::of_key(&request.tenant_id, &request.idempotency_key), request).await
     }
 
     async fn lookup_key(&self, request: Request<LookupKeyRequest>) -> Result<Response<LookupKeyResponse>> {
-        let admitted = self.admit(&request, &request.get_ref().tenant_id, ReadOrders)?;
+        let admitted = self.admit(&request, &request.get_ref().tenant_id, ReadOrders).await?;
         let (metadata, _, mut request) = request.into_parts();
         let mut faults = check_key(&metadata, &request.tenant_id, &mut request.idempotency_key);
         let slot = if request.order_id.is_empty() {
@@ -204,7 +213,7 @@ impl OrderService for Orders {
     }
 
     async fn get_order(&self, request: Request<GetOrderRequest>) -> Result<Response<GetOrderResponse>> {
-        let admitted = self.admit(&request, &request.get_ref().tenant_id, ReadOrders)?;
+        let admitted = self.admit(&request, &request.get_ref().tenant_id, ReadOrders).await?;
         let GetOrderRequest { tenant_id, order_id, client_reference } = request.into_inner();
         let mut faults = Faults::default();
         faults.identifier("tenant_id", &tenant_id);
@@ -222,12 +231,15 @@ impl OrderService for Orders {
     }
 
     async fn list_orders(&self, request: Request<ListOrdersRequest>) -> Result<Response<ListOrdersResponse>> {
-        let admitted = self.admit(&request, &request.get_ref().tenant_id, ReadOrders)?;
-        Ok(Response::new(list::list_orders(&self.homes, request.get_ref(), admitted.deadline).await?))
+        let admitted = self.admit(&request, &request.get_ref().tenant_id, ReadOrders).await?;
+        let page = list::list_orders(&self.homes, request.get_ref(), admitted.deadline).await?;
+        // Each region sends as much as a whole page.
+        admitted.share.expect_next(weight_of(self.homes.regions().len() * page.encoded_len()));
+        Ok(Response::new(page))
     }
 
     async fn mint_keys(&self, request: Request<MintKeysRequest>) -> Result<Response<MintKeysResponse>> {
-        let admitted = self.admit(&request, &request.get_ref().tenant_id, ChangeOrders)?;
+        let admitted = self.admit(&request, &request.get_ref().tenant_id, ChangeOrders).await?;
         Ok(Response::new(mint::mint_keys(&self.homes, request.get_ref(), admitted.deadline).await?))
     }
 }

@@ -1,26 +1,27 @@
 //! The tower stack in front of each public service.
 
+mod buffers;
 mod deadline;
 mod observe;
 mod open;
-mod receive_budget;
 mod rescue;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use homeward_client::Homes;
-use homeward_proto::levels;
+use homeward_proto::{Reason, Refusal, levels};
+use homeward_runtime::{Caller, FairQueue};
 use http::{Request, Response};
 use tonic::{
     body::Body,
     service::{LayerExt, Layered},
 };
-use tower::{BoxError, Service, ServiceBuilder, limit::GlobalConcurrencyLimitLayer, util::BoxCloneSyncService};
+use tower::{BoxError, Service, ServiceBuilder, service_fn, util::BoxCloneSyncService};
 
 use self::{
+    buffers::WithinBuffers,
     deadline::WithDeadline,
     observe::{CallMetrics, Observe},
-    receive_budget::ReceiveBudget,
     rescue::Rescue,
 };
 pub(crate) use self::{
@@ -42,17 +43,29 @@ impl Stack {
         Ok(Self { homes: homes.clone(), metrics: Arc::new(CallMetrics::new(homes.clone())?) })
     }
 
-    pub(crate) fn around<S>(&self, service: S, max_in_flight: usize, max_duration: Duration) -> Layered<Guarded, S>
+    /// `places` is for a service whose handlers take none themselves. Connections share it.
+    pub(crate) fn around<S>(&self, service: S, places: Option<FairQueue>, max_duration: Duration) -> Layered<Guarded, S>
     where
         S: Service<Request<Body>, Response = Response<Body>, Error = Infallible> + Clone + Send + Sync + 'static,
         S::Future: Send,
     {
-        let (homes, budget) = (self.homes.clone(), ReceiveBudget::default());
-        let gate = homes.clone();
+        let (homes, gate) = (self.homes.clone(), self.homes.clone());
         let admit = move |request| {
             let request: Request<Body> = Bearer::attach(request, homes.security())?;
             levels::admit_rpc(request.uri().path(), homes.level())?;
             Ok::<_, BoxError>(request)
+        };
+        let in_a_place = move |mut service: S| {
+            let places = places.clone();
+            service_fn(move |request: Request<Body>| {
+                let caller = request.extensions().get::<Arc<Caller>>();
+                let place = places.as_ref().zip(caller).map(|(places, caller)| places.try_enter(caller.party(), 1));
+                let call = service.call(request);
+                async move {
+                    let _place = place.transpose().map_err(|_| too_many_calls())?;
+                    Ok::<_, BoxError>(call.await?)
+                }
+            })
         };
         ServiceBuilder::new()
             .layer_fn(BoxCloneSyncService::new)
@@ -60,15 +73,17 @@ impl Stack {
             .layer_fn(|inner| Observe::new(inner, self.metrics.clone()))
             // Every failure below leaves as a status with a reason.
             .layer_fn(Rescue)
-            // Above the limit, so that a stranger takes no place from a caller, and is never read.
+            // Above the limits, so that a stranger takes no place from a caller, and is never read.
             .filter(admit)
-            // Directly above the limit: a full server refuses at once, before it reads the request.
-            .load_shed()
-            .layer(GlobalConcurrencyLimitLayer::new(max_in_flight))
-            // Inside the limit, so that a caller who never finishes sending gives its place back.
+            // Above the buffers, so that a caller who never finishes sending gives its part back.
             .layer_fn(move |inner| WithDeadline::new(inner, max_duration))
-            .map_request(move |request: Request<Body>| request.map(|body| budget.meter(body)))
+            .layer_fn(WithinBuffers::new)
             .map_future(move |call| levels::OF_THIS_CALL.scope(gate.level(), call))
+            .layer_fn(in_a_place)
             .named_layer(service)
     }
+}
+
+pub(crate) fn too_many_calls() -> Refusal {
+    Refusal::new(Reason::Overloaded, "too many calls are in progress")
 }

@@ -9,7 +9,7 @@ use futures::{FutureExt, future::Map};
 use homeward_proto::{Reason, Refusal};
 use http::Response;
 use tonic::{Code, Status, body::Body};
-use tower::{BoxError, Service, ServiceExt, load_shed::error::Overloaded, util::Oneshot};
+use tower::{BoxError, Service, ServiceExt, util::Oneshot};
 
 use crate::MAX_REQUEST_BYTES;
 
@@ -40,7 +40,6 @@ fn rescue(result: Failing) -> Rescued {
             Some(refusal) => refusal,
             None => return Ok(response),
         },
-        Err(error) if error.is::<Overloaded>() => Refusal::new(Reason::Overloaded, "too many calls are in progress"),
         Err(error) => match error.downcast::<Refusal>() {
             Ok(refusal) => *refusal,
             Err(error) => Refusal::new(Reason::Internal, error.to_string()),
@@ -56,7 +55,8 @@ fn unreadable_request(response: &Response<Body>) -> Option<Refusal> {
     }
     let status = Status::from_header_map(response.headers())?;
     let fault = match status.code() {
-        Code::OutOfRange => format!("must be at most {} KiB", MAX_REQUEST_BYTES / 1024),
+        // The second is for one that grows too large as it is inflated.
+        Code::OutOfRange | Code::ResourceExhausted => format!("must be at most {} KiB", MAX_REQUEST_BYTES / 1024),
         Code::Internal => format!("cannot be decoded: {}", status.message()),
         _ => return None,
     };

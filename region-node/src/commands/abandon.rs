@@ -25,10 +25,12 @@ impl Commands {
         let key = Key { tenant: request.tenant_id, operation: Operation::Create, text: request.idempotency_key };
         let wait = SlotWait::new(&self.database, key.slot(), context.deadline);
         loop {
-            store::keys::seal(&mut self.database.command_connection().await?, &key).await?;
-            let record = store::keys::look_up(&mut self.database.command_connection().await?, &key).await??.record;
+            store::keys::seal(&mut self.database.command_connection_for(&key.tenant).await?, &key).await?;
+            let record = store::keys::look_up(&mut self.database.command_connection_for(&key.tenant).await?, &key)
+                .await??
+                .record;
             if let Some(record) = record
-                && let Some(state) = self.stop_if_harmless(&record, context.actor).await?
+                && let Some(state) = self.stop_if_harmless(&key.tenant, &record, context.actor).await?
             {
                 return Ok(AbandonKeyResponse {
                     state: state.into(),
@@ -40,11 +42,16 @@ impl Commands {
     }
 
     /// The key's state afterwards, or `None` if its command moved on meanwhile.
-    async fn stop_if_harmless(&self, record: &KeyRecord, actor: &str) -> Result<Option<KeyState>, CallError> {
+    async fn stop_if_harmless(
+        &self,
+        tenant: &str,
+        record: &KeyRecord,
+        actor: &str,
+    ) -> Result<Option<KeyState>, CallError> {
         let (KeyState::Processing | KeyState::Unknown, Some(order)) = (record.state, record.order_id) else {
             return Ok(Some(record.shown_state()));
         };
-        let open = store::commands::open_for(&mut self.database.command_connection().await?, order).await??;
+        let open = store::commands::open_for(&mut self.database.command_connection_for(tenant).await?, order).await??;
         let Some(open) = open.filter(|(command, _)| command.key.operation == Operation::Create) else {
             return Ok(None);
         };

@@ -9,9 +9,12 @@ use std::{
 };
 
 use homeward_proto::{Reason, Refusal, admin::Transition};
-use homeward_runtime::telemetry::{Trace, child, trace_id};
+use homeward_runtime::{
+    Share,
+    telemetry::{Trace, child, trace_id},
+};
 use tokio::{
-    sync::{OwnedSemaphorePermit, oneshot},
+    sync::oneshot,
     time::{Instant, sleep},
 };
 use tracing::Instrument;
@@ -65,13 +68,13 @@ impl Driver {
     }
 
     /// For a command whose lease has just been taken.
-    pub(super) fn resume(mut self, room: OwnedSemaphorePermit) -> oneshot::Receiver<Self> {
+    pub(super) fn resume(mut self, room: Share) -> oneshot::Receiver<Self> {
         let decision = self.decide(Observation::NewTry);
         self.spawn(decision, room)
     }
 
     /// Runs in a tracked task, whether or not anyone waits. The result has the command as it was left.
-    pub(super) fn spawn(mut self, first: Decision, room: OwnedSemaphorePermit) -> oneshot::Receiver<Self> {
+    pub(super) fn spawn(mut self, first: Decision, room: Share) -> oneshot::Receiver<Self> {
         let (result, finished) = oneshot::channel();
         let (trace, name) = (Trace::continuing(&self.command.progress.traceparent), self.command.key.operation.name());
         let (stage, order) = (self.commands.stage.clone(), self.command.order_id);

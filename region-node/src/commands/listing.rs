@@ -18,7 +18,8 @@ use crate::{
 impl Commands {
     pub(crate) async fn scan(&self, scan: ScanCommands) -> Result<ScannedCommands, CallError> {
         let before = parse_optional_id(&scan.before_order_id)?;
-        let (found, missing) = store::commands::scan(&mut self.database.connection().await?, &scan, before).await?;
+        let (found, missing) =
+            store::commands::scan(&mut self.database.listing_connection("").await?, &scan, before).await?;
         Ok(ScannedCommands { commands: found.into_iter().map(|(command, age)| view(command, age)).collect(), missing })
     }
 

@@ -30,9 +30,9 @@ use std::{
 };
 
 use homeward_client::Homes;
-use homeward_proto::{Reason, Refusal, levels, v1::PaymentState};
-use homeward_runtime::Stage;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use homeward_proto::{Reason, Refusal, levels, v1::PaymentState, weights::weight_of};
+use homeward_runtime::{FairQueue, Party, Share, Stage};
+use prost::Message;
 
 pub(crate) use self::queries::Queries;
 use self::{
@@ -49,8 +49,8 @@ use crate::{
 };
 
 /// Commands that one node drives at once. Each is a task and an order in memory, and holds no connection while it waits.
-const MAX_DRIVERS: usize = 4096;
-const KEPT_FOR_UNPAID: usize = 1024;
+/// A large order counts as several.
+const MAX_DRIVERS: u32 = 4096;
 
 #[derive(Clone)]
 pub(crate) struct Commands(Arc<Shared>);
@@ -67,7 +67,7 @@ pub(crate) struct Shared {
     /// How many creates in a row have been retries, as most are after an outage.
     replays_in_a_row: AtomicUsize,
     stage: Stage,
-    drivers: Arc<Semaphore>,
+    drivers: FairQueue,
     lease: Duration,
     confirm_within: Duration,
     refund_within: Duration,
@@ -95,7 +95,7 @@ impl Commands {
             renewals: Batcher::start(&database, 1, background),
             replays_in_a_row: 0.into(),
             stage: drivers,
-            drivers: Arc::new(Semaphore::new(MAX_DRIVERS)),
+            drivers: FairQueue::new(MAX_DRIVERS, 0),
             lease: payments.lease,
             confirm_within: payments.confirm_within,
             refund_within: payments.refund_within,
@@ -139,24 +139,20 @@ impl Commands {
         node.check_ready().is_ok() && node.database_level() > levels::FIRST && node.has_writable_slots()
     }
 
-    fn room_for_driver(&self) -> Result<OwnedSemaphorePermit, Refusal> {
-        self.drivers.clone().try_acquire_owned().map_err(|_| too_many())
+    /// A tenant's payments have one share, and its commands that need no provider have another.
+    fn room_for_driver(&self, tenant: &str, is_paid: bool, weight: u32) -> Result<Share, Refusal> {
+        let full = |_| Refusal::new(Reason::Overloaded, "too many commands are in progress at the home");
+        self.drivers.try_enter(Party::of((tenant, is_paid)), weight).map_err(full)
     }
 
-    /// `None` for a command that needs no driver. The last places are kept for those that need no provider.
-    fn room_for_new(&self, command: &Command) -> Result<Option<OwnedSemaphorePermit>, Refusal> {
-        if command.is_open()
-            && command.order.payment_state() != PaymentState::None
-            && self.drivers.available_permits() <= KEPT_FOR_UNPAID
-        {
-            return Err(too_many());
-        }
-        command.is_open().then(|| self.room_for_driver()).transpose()
+    /// `None` for a command that needs no driver.
+    fn room_for_new(&self, command @ Command { order, .. }: &Command) -> Result<Option<Share>, Refusal> {
+        let is_paid = order.payment_state() != PaymentState::None;
+        command
+            .is_open()
+            .then(|| self.room_for_driver(&order.tenant_id, is_paid, weight_of(order.encoded_len())))
+            .transpose()
     }
-}
-
-fn too_many() -> Refusal {
-    Refusal::new(Reason::Overloaded, "too many commands are in progress at the home")
 }
 
 impl std::ops::Deref for Commands {

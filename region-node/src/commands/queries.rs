@@ -26,7 +26,7 @@ pub(crate) struct Queries {
 impl Queries {
     pub(crate) async fn get(&self, request: GetOrderRequest) -> Result<GetOrderResponse, CallError> {
         let id = parse_id(&request.order_id)?;
-        let mut connection = self.database.connection().await?;
+        let mut connection = self.database.read_connection(&request.tenant_id).await?;
         let mut order = store::orders::get(&mut connection, Some(&request.tenant_id), id).await??;
         if order.is_none() {
             let deleted = |status: OrderStatus| {
@@ -60,7 +60,8 @@ impl Queries {
         if keys.is_empty() {
             return Err(Refusal::invalid("command", "must be cancel, status, refund, capture or amend").into());
         }
-        let mut found = store::keys::look_up_any(&mut self.database.connection().await?, &keys).await??;
+        let mut found =
+            store::keys::look_up_any(&mut self.database.read_connection(&request.tenant_id).await?, &keys).await??;
         if found.len() > 1 {
             let names: Vec<_> = found.iter().map(|(operation, _)| operation.name()).collect();
             return Err(Refusal::invalid("command", format!("must choose among {}", names.join(", "))).into());
@@ -80,7 +81,7 @@ impl Queries {
         ReadTimeline { tenant_id, order_id }: ReadTimeline,
     ) -> Result<GetTimelineResponse, CallError> {
         let id = parse_id(&order_id)?;
-        let timeline = store::timeline::read(&mut self.database.connection().await?, id).await??;
+        let timeline = store::timeline::read(&mut self.database.read_connection(&tenant_id).await?, id).await??;
         let is_tenants = |found: &GetTimelineResponse| {
             found.order.iter().all(|order| tenant_id.is_empty() || order.tenant_id == tenant_id)
         };
@@ -92,15 +93,20 @@ impl Queries {
     pub(crate) async fn scan(&self, scan: ScanOrders) -> Result<ScannedOrders, CallError> {
         let range = (parse_optional_id(&scan.from_order_id)?, parse_optional_id(&scan.before_order_id)?);
         let has_every_index = !self.membership.lacks_indexes();
-        let scanned =
-            store::orders::scan(&mut self.database.connection().await?, &scan, range, has_every_index).await?;
+        let scanned = store::orders::scan(
+            &mut self.database.listing_connection(&scan.tenant_id).await?,
+            &scan,
+            range,
+            has_every_index,
+        )
+        .await?;
         let mut scanned = scanned.ok_or_else(|| levels::backfill_pending("this filter"))?;
         self.fill_in(&mut scanned.orders);
         Ok(scanned)
     }
 
-    pub(crate) async fn confirm_home(&self, slot: Slot) -> Result<Done, CallError> {
-        store::slots::confirm_home(&mut self.database.connection().await?, slot).await??;
+    pub(crate) async fn confirm_home(&self, tenant: &str, slot: Slot) -> Result<Done, CallError> {
+        store::slots::confirm_home(&mut self.database.read_connection(tenant).await?, slot).await??;
         Ok(Done {})
     }
 }

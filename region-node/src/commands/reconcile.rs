@@ -31,7 +31,7 @@ impl Commands {
         request: ReconcileRequest,
         context: CallContext<'_>,
     ) -> Result<ReconcileResponse, CallError> {
-        let room = self.room_for_driver()?;
+        let room = self.room_for_driver("", false, 1)?;
         let mut driver =
             Driver::new(self, self.take_open(parse_id(&request.order_id)?, context.deadline).await?, context.actor);
         match request.sighting {

@@ -14,7 +14,7 @@ use crate::{
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const COMMANDS_PER_PASS: usize = 64;
 /// Recovery starts no more while this many drivers run, so that a backlog leaves room for new orders.
-const YIELD_AT: usize = MAX_DRIVERS / 2;
+const YIELD_AT: u32 = MAX_DRIVERS / 2;
 /// A command that is still processing after this long counts as stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
 
@@ -47,7 +47,7 @@ impl Worker for Recovery {
             METRICS.unknown_outcomes.record(backlog.unknown, &[]);
             METRICS.oldest_unknown.record(backlog.oldest_unknown.as_secs_f64(), &[]);
         }
-        if commands.drivers.available_permits() < YIELD_AT || !commands.membership.has_writable_slots() {
+        if commands.drivers.in_use() > YIELD_AT || !commands.membership.has_writable_slots() {
             return Ok(Pass::IdleFor(until_next_tick(LOOK_EVERY)));
         }
         let due = store::commands::take_due(&mut connection, &mut self.head, COMMANDS_PER_PASS as i64, commands.lease)
@@ -56,7 +56,7 @@ impl Worker for Recovery {
             if due.len() == COMMANDS_PER_PASS { Pass::MoreWaiting } else { Pass::IdleFor(until_next_tick(LOOK_EVERY)) };
         for taken in due {
             METRICS.recoveries.add(1, &[]);
-            drop(Driver::new(commands, taken, "recovery").resume(commands.room_for_driver()?));
+            drop(Driver::new(commands, taken, "recovery").resume(commands.room_for_driver("", true, 1)?));
         }
         Ok(pass)
     }

@@ -1,5 +1,7 @@
 //! A `client_reference`'s own home, where orders claim it. `domain::lifecycle` has the claimant's side.
 
+use std::sync::Arc;
+
 use homeward_placement::{OrderId, Slot};
 use homeward_proto::{
     Refusal,
@@ -11,6 +13,7 @@ use tokio::time::Instant;
 use super::Commands;
 use crate::{
     call::{CallError, parse_id, parse_optional_id},
+    domain::CommandRequest,
     ownership::slot_wait::SlotWait,
     store::{self, references::Claim},
 };
@@ -26,7 +29,10 @@ impl Commands {
         let wait = SlotWait::new(&self.database, Slot::of_key(tenant, reference), deadline);
         loop {
             let holder = match contender {
-                None => store::references::holder(&mut self.database.connection().await?, tenant, reference).await??,
+                None => {
+                    store::references::holder(&mut self.database.read_connection(tenant).await?, tenant, reference)
+                        .await??
+                }
                 Some(order) => {
                     let claim = Claim { tenant: tenant.clone(), reference: reference.clone(), order, replaces };
                     self.claims.call(claim, Some(deadline)).await???
@@ -38,6 +44,15 @@ impl Commands {
             }
             wait.until_worth_retrying().await?;
         }
+    }
+
+    /// Adds to an order's `PROCESSING` that its reference's home is out of service, if it is.
+    pub(super) fn name_awaited_region(&self, request: &CommandRequest, mut open: Refusal) -> Refusal {
+        let home = request.client_reference().and_then(|it| self.homes.owner(Slot::of_key(&request.key.tenant, it)));
+        let is_out = |home: &Arc<str>| self.homes.regions().iter().any(|it| it.name == *home && !it.takes_orders());
+        let Some(home) = home.filter(is_out) else { return open };
+        open.message += &format!("; the order waits for region {home}, which is the home of its client_reference");
+        open.with("awaited_region", home)
     }
 
     /// Of a reference's holder, even if retention has deleted it.

@@ -14,7 +14,7 @@ use homeward_proto::{
 use homeward_runtime::telemetry::traceparent;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{Commands, KEPT_FOR_UNPAID, driver::Driver};
+use super::{Commands, driver::Driver};
 use crate::{
     call::{CallContext, CallError},
     domain::{
@@ -66,6 +66,15 @@ impl Commands {
     }
 
     pub(super) async fn execute(&self, request: &CommandRequest, context: CallContext<'_>) -> Answer {
+        self.answer(request, context).await.map_err(|error| match error {
+            CallError::Refused(open) if open.reason() == Reason::Processing => {
+                self.name_awaited_region(request, open).into()
+            }
+            error => error,
+        })
+    }
+
+    async fn answer(&self, request: &CommandRequest, context: CallContext<'_>) -> Answer {
         let give_up = Instant::now() + WAIT_FOR_OTHERS;
         // Most creates have a new key, and need nothing that is stored. If this key is not new, the commit is refused.
         if request.key.operation == Operation::Create
@@ -116,7 +125,7 @@ impl Commands {
                         false => (LEAST_REST, give_up),
                     };
                     if may_wake {
-                        let woken = self.wake(order, rest, context.actor, until).await?;
+                        let woken = self.wake((&request.key.tenant, order), rest, context.actor, until).await?;
                         // Someone may have asked about the challenge a moment ago.
                         may_wake = woken.is_none() && request.has_customer();
                         match woken.filter(Command::is_open).map(|command| command.answer_for_now()) {
@@ -172,19 +181,19 @@ impl Commands {
     /// Goes on with a command that nobody is driving, and waits for it a little. Returns it if it has ended or rests again.
     pub(super) async fn wake(
         &self,
-        order: OrderId,
+        (tenant, order): (&str, OrderId),
         least_rest: LeastRest,
         actor: &str,
         until: Instant,
     ) -> Result<Option<Command>, CallError> {
-        // It may be a payment, and retries must not take the places that are kept from those.
-        let Some(room) = self.room_for_driver().ok().filter(|_| self.drivers.available_permits() >= KEPT_FOR_UNPAID)
-        else {
-            return Ok(None);
-        };
-        let taken =
-            store::commands::take(&mut self.database.command_connection().await?, order, least_rest, self.lease)
-                .await?;
+        let Ok(room) = self.room_for_driver(tenant, true, 1) else { return Ok(None) };
+        let taken = store::commands::take(
+            &mut self.database.command_connection_for(tenant).await?,
+            order,
+            least_rest,
+            self.lease,
+        )
+        .await?;
         let Some(taken) = taken else { return Ok(None) };
         METRICS.recoveries.add(1, &[]);
         let finished = timeout_at(until, Driver::new(self, taken, actor).resume(room)).await;

@@ -98,6 +98,11 @@ impl CommandRequest {
         Ok(import)
     }
 
+    pub(crate) fn client_reference(&self) -> Option<&str> {
+        let (Action::Create(order, _) | Action::Import(order, _)) = &self.action else { return None };
+        Some(&*order.client_reference).filter(|reference| !reference.is_empty())
+    }
+
     /// Whether its caller may be waiting for a customer to pass 3-D Secure.
     pub(crate) fn has_customer(&self) -> bool {
         matches!(&self.action, Action::Create(_, Some(payment)) if payment.customer_present)

@@ -46,7 +46,7 @@ impl<'a> SlotWait<'a> {
 
     /// Call this when the fence has refused a write. It fails if the slot is elsewhere, or stays closed.
     pub(crate) async fn until_worth_retrying(&self) -> Result<(), CallError> {
-        store::slots::confirm_home(&mut self.database.connection().await?, self.slot).await??;
+        store::slots::confirm_home(&mut self.database.read_connection("").await?, self.slot).await??;
         if Instant::now() >= self.give_up {
             return Err(Refusal::new(Reason::Processing, format!("slot {} is changing home", self.slot)).into());
         }

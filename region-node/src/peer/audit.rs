@@ -23,5 +23,6 @@ pub(crate) async fn append(database: &Database, entry: AuditEntry, deadline: Ins
 }
 
 pub(crate) async fn scan(database: &Database, scan: ScanAudit) -> Result<ScannedAudit, CallError> {
-    Ok(store::audit::scan(&mut database.connection().await?, &scan, parse_optional_id(&scan.before_id)?).await?)
+    Ok(store::audit::scan(&mut database.listing_connection("").await?, &scan, parse_optional_id(&scan.before_id)?)
+        .await?)
 }

@@ -4,10 +4,10 @@ use std::{sync::Arc, time::Instant};
 
 use homeward_placement::Slot;
 use homeward_proto::{
-    Call, Reason, Refusal, Reply, Waits,
+    Call, Reason, Refusal, Reply,
     admin::CallsInSecond,
     levels,
-    peer::{Sender, SlotStates, run_message::Command},
+    peer::{RunMode, Sender, SlotStates, run_message::Command},
     v1::{
         AmendOrderResponse, CancelOrderResponse, CapturePaymentResponse, CreateOrderRequest, CreateOrderResponse,
         UpdateOrderStatusResponse,
@@ -77,7 +77,7 @@ impl Dispatcher {
         ) {
             levels::admit_call(&call, self.membership.admit(cluster_id)?)?;
         }
-        if call.is_command() && !matches!(call.waits(), Waits::ForReplays) {
+        if call.is_command() && !matches!(&call, Call::RunMessage(run) if run.mode() != RunMode::Unspecified) {
             self.membership.traffic.count_command();
         }
         match call {
@@ -131,7 +131,7 @@ impl Dispatcher {
             Call::ScanOrders(call) => queries.scan(*call).await?.into(),
             Call::ConfirmHome(call) => {
                 let slot = Slot::new(call.slot).ok_or_else(|| Refusal::invalid("slot", "must be below 4096"))?;
-                queries.confirm_home(slot).await?.into()
+                queries.confirm_home(&call.tenant_id, slot).await?.into()
             }
 
             Call::Describe(mut call) => {

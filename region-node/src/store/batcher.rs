@@ -4,17 +4,10 @@
 //! bad row fails a batch, it is split until each call has only its own fate. A crash loses only calls that were
 //! not answered.
 
-use std::{
-    iter::from_fn,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{iter::from_fn, sync::Arc, time::Duration};
 
 use futures::future::{BoxFuture, FutureExt, join_all};
-use homeward_runtime::Stage;
+use homeward_runtime::{FairQueue, Party, Stage};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
     task::yield_now,
@@ -23,9 +16,8 @@ use tokio::{
 
 use super::{Database, StoreError, column};
 
-const MAX_QUEUED: usize = 4096;
-/// A queue that takes longer than this keeps only one batch. A longer one would do no more, and answer too late.
-const MAX_QUEUE_WAIT: Duration = Duration::from_millis(500);
+/// These wait for a place in the next batches. A call weighs one, and one more for each part of a batch's bytes.
+const WAITING_ROOM: u32 = 4096;
 /// Each call may take a slot lock, and Postgres' default lock table fits 32 sessions of 256.
 const MAX_BATCH: usize = 256;
 const MAX_BATCH_BYTES: usize = 1 << 20;
@@ -45,6 +37,8 @@ pub(crate) trait Batched: Send + Sync + Sized + 'static {
     /// Calls with the same one wait for the same lock, so they are not run apart.
     fn identity(&self) -> impl Ord;
 
+    fn tenant(&self) -> &str;
+
     fn bytes(&self) -> usize {
         0
     }
@@ -54,13 +48,13 @@ pub(crate) trait Batched: Send + Sync + Sized + 'static {
 }
 
 pub(crate) struct Batcher<B: Batched> {
+    /// Enough to keep every lane full. Any more wait in front of it, where tenants take turns.
+    places: FairQueue,
     queue: mpsc::Sender<Queued<B>>,
-    is_behind: Arc<AtomicBool>,
 }
 
 struct Queued<B: Batched> {
     call: B,
-    arrival: Instant,
     deadline: Option<Instant>,
     result: oneshot::Sender<Result<B::Output, StoreError>>,
 }
@@ -68,28 +62,29 @@ struct Queued<B: Batched> {
 impl<B: Batched> Batcher<B> {
     /// `lanes` is how many batches may run at once. The stage must outlast every caller.
     pub(crate) fn start(database: &Database, lanes: usize, stage: &Stage) -> Self {
-        let (queue, queued) = mpsc::channel(MAX_QUEUED);
-        let is_behind = Arc::<AtomicBool>::default();
-        let gather = gather(queued, is_behind.clone(), database.clone(), lanes, stage.clone());
+        let places = (lanes + 1) * MAX_BATCH;
+        let (queue, queued) = mpsc::channel(places);
+        let gather = gather(queued, database.clone(), lanes, stage.clone());
         let stop = stage.child_token();
         stage.spawn_essential(B::NAME, async move {
             stop.run_until_cancelled(gather).await;
             stop.cancelled().await;
         });
-        Self { queue, is_behind }
+        Self { places: FairQueue::new(places as u32, WAITING_ROOM), queue }
     }
 
     /// A call with a deadline is shed under overload. One with none waits its turn.
     pub(crate) async fn call(&self, call: B, deadline: Option<Instant>) -> Result<B::Output, StoreError> {
+        let (tenant, weight) = (Party::of(call.tenant()), 1 + (call.bytes() * MAX_BATCH / MAX_BATCH_BYTES) as u32);
+        let behind = |_| StoreError::Shed("the home's database is behind with its work");
+        let _place = match deadline {
+            Some(deadline) => self.places.enter(tenant, weight, deadline).await.map_err(behind)?,
+            None => self.places.wait(tenant, weight).await,
+        };
         let (result, answer) = oneshot::channel();
-        let queued = Queued { call, arrival: Instant::now(), deadline, result };
-        if deadline.is_none() {
-            Box::pin(self.queue.send(queued)).await.map_err(|_| StoreError::Shed("the node is stopping"))?;
-        } else if self.is_behind.load(Relaxed) && MAX_QUEUED - self.queue.capacity() >= MAX_BATCH {
-            return Err(StoreError::Shed("the home's database is behind with its work"));
-        } else {
-            self.queue.try_send(queued).map_err(|_| StoreError::Shed("the home's queue for its database is full"))?;
-        }
+        // It is full only of calls that were given up.
+        let room = self.queue.reserve().await.map_err(|_| StoreError::Shed("the node is stopping"))?;
+        room.send(Queued { call, deadline, result });
         answer.await.map_err(|_| StoreError::Shed("the deadline passed in the home's queue for its database"))?
     }
 }
@@ -100,13 +95,7 @@ impl<B: Batched> Queued<B> {
     }
 }
 
-async fn gather<B: Batched>(
-    mut queued: mpsc::Receiver<Queued<B>>,
-    is_behind: Arc<AtomicBool>,
-    database: Database,
-    lanes: usize,
-    stage: Stage,
-) {
+async fn gather<B: Batched>(mut queued: mpsc::Receiver<Queued<B>>, database: Database, lanes: usize, stage: Stage) {
     let free_lanes = Arc::new(Semaphore::new(lanes));
     while let Some(first) = queued.recv().await {
         // Much of a statement's cost is fixed, so a few calls do better to follow a busy lane than to open another.
@@ -124,7 +113,6 @@ async fn gather<B: Batched>(
             batch.push(next);
         }
         let now = Instant::now();
-        is_behind.store(now - batch[0].arrival > MAX_QUEUE_WAIT && !queued.is_empty(), Relaxed);
         // Under overload, work that nobody waits for would crowd out work that can still be answered.
         batch.retain(|queued| queued.is_awaited(now));
         if !batch.is_empty() {

@@ -41,6 +41,10 @@ impl Batched for Renewal {
     type Output = bool;
     const NAME: &str = "lease renewer";
 
+    fn tenant(&self) -> &str {
+        &self.command.key.tenant
+    }
+
     fn identity(&self) -> impl Ord {
         &self.command.key
     }

@@ -6,6 +6,7 @@
 use std::{sync::Arc, time::Duration};
 
 use deadpool::managed::Object;
+use homeward_runtime::Share;
 use tokio_postgres::{Row, types::ToSql};
 
 use super::{
@@ -23,11 +24,17 @@ pub(crate) struct Connection {
     primary: Arc<Primary>,
     in_doubt: bool,
     in_transaction: bool,
+    _turn: Option<Share>,
 }
 
 impl Connection {
     pub(super) fn new(client: Object<Connector>, primary: Arc<Primary>) -> Self {
-        Self { client: Some(client), primary, in_doubt: false, in_transaction: false }
+        Self { client: Some(client), primary, in_doubt: false, in_transaction: false, _turn: None }
+    }
+
+    pub(super) fn holding(mut self, turn: Share) -> Self {
+        self._turn = Some(turn);
+        self
     }
 
     pub(super) async fn query(&mut self, sql: &str, parameters: Parameters<'_>) -> Result<Vec<Row>, StoreError> {

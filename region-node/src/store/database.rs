@@ -6,16 +6,22 @@ use std::{
 };
 
 use deadpool::Status;
-use tokio::sync::{Semaphore, SemaphorePermit, watch};
+use homeward_runtime::{FairQueue, Party};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit, watch};
 
 use super::{
     Connection, StoreError,
-    pools::{LONE_WRITE_CONNECTIONS, Pool, Pools},
+    pools::{
+        BORROW_WITHIN, COMMAND_CONNECTIONS, GENERAL_CONNECTIONS, LISTING_CONNECTIONS, LONE_WRITE_CONNECTIONS, Pool,
+        Pools,
+    },
     primary::{Primary, Trust},
     replication::Barrier,
     session::Hosts,
 };
 use crate::settings::DatabaseSettings;
+
+const CALLS_WAITING: u32 = 4096;
 
 #[derive(Clone)]
 pub(crate) struct Database(Arc<Shared>);
@@ -25,6 +31,11 @@ struct Shared {
     pools: Pools,
     barrier: Barrier,
     lone_writes: Semaphore,
+    /// Tenants' turns at three of the pools.
+    reads: FairQueue,
+    listings: FairQueue,
+    commands: FairQueue,
+    failed_write: Notify,
     new_events: watch::Sender<()>,
 }
 
@@ -34,14 +45,28 @@ impl Database {
         let pools = Pools::new(&primary, settings.write_lanes.into())?;
         let barrier = Barrier::new(primary.clone(), pools.barrier.clone());
         let (lone_writes, new_events) = (Semaphore::new(LONE_WRITE_CONNECTIONS), watch::Sender::new(()));
-        Ok(Self(Arc::new(Shared { primary, pools, barrier, lone_writes, new_events })))
+        let turns = |connections: usize| FairQueue::new(connections as u32, CALLS_WAITING).patient();
+        let commands = turns(COMMAND_CONNECTIONS).without_reserve();
+        let [reads, listings] = [GENERAL_CONNECTIONS, LISTING_CONNECTIONS].map(turns);
+        let failed_write = Notify::new();
+        Ok(Self(Arc::new(Shared {
+            primary,
+            pools,
+            barrier,
+            lone_writes,
+            reads,
+            listings,
+            commands,
+            failed_write,
+            new_events,
+        })))
     }
 
     pub(crate) fn hosts(&self) -> &Hosts {
         &self.0.primary.hosts
     }
 
-    pub(crate) fn pools(&self) -> [(&'static str, Status); 6] {
+    pub(crate) fn pools(&self) -> [(&'static str, Status); 7] {
         self.0.pools.statuses()
     }
 
@@ -52,6 +77,36 @@ impl Database {
 
     pub(crate) async fn connection(&self) -> Result<Connection, StoreError> {
         self.borrow(&self.0.pools.general).await
+    }
+
+    /// For a read by a key, of which a caller may ask any number.
+    pub(crate) async fn read_connection(&self, tenant: &str) -> Result<Connection, StoreError> {
+        self.borrow_in_turn(&self.0.pools.general, &self.0.reads, tenant).await
+    }
+
+    /// For a read that may be slow. Operators' have no tenant.
+    pub(crate) async fn listing_connection(&self, tenant: &str) -> Result<Connection, StoreError> {
+        self.borrow_in_turn(&self.0.pools.listings, &self.0.listings, tenant).await
+    }
+
+    /// For one call's own statements about a command.
+    pub(crate) async fn command_connection_for(&self, tenant: &str) -> Result<Connection, StoreError> {
+        self.borrow_in_turn(&self.0.pools.commands, &self.0.commands, tenant).await
+    }
+
+    async fn borrow_in_turn(&self, pool: &Pool, turns: &FairQueue, tenant: &str) -> Result<Connection, StoreError> {
+        let turn = turns.enter(Party::of(tenant), 1, tokio::time::Instant::now() + BORROW_WITHIN).await;
+        let turn = turn.map_err(|_| StoreError::Busy)?;
+        Ok(self.borrow(pool).await?.holding(turn))
+    }
+
+    pub(super) fn note_failed_write(&self) {
+        self.0.failed_write.notify_one();
+    }
+
+    /// Returns at once if one has failed since the last call.
+    pub(crate) async fn until_a_write_fails(&self) {
+        self.0.failed_write.notified().await;
     }
 
     pub(crate) async fn batch_connection(&self) -> Result<Connection, StoreError> {

@@ -21,6 +21,10 @@ impl Batched for Lookup {
     type Output = Fenced<Stored>;
     const NAME: &str = "key reader";
 
+    fn tenant(&self) -> &str {
+        &self.0.tenant
+    }
+
     fn identity(&self) -> impl Ord {
         &self.0
     }

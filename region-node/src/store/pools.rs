@@ -1,5 +1,5 @@
-//! A node's connections. Each kind of work has its own pool, so that commands, reads, moves, events and replays cannot
-//! starve each other, or make the database look dead.
+//! A node's connections. Each kind of work has its own pool, so that commands, reads, listings, moves, events and
+//! replays cannot starve each other, or make the database look dead.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,8 +10,9 @@ use super::{
     session::Settings,
 };
 
-const GENERAL_CONNECTIONS: usize = 4;
-const COMMAND_CONNECTIONS: usize = 2;
+pub(super) const GENERAL_CONNECTIONS: usize = 4;
+pub(super) const LISTING_CONNECTIONS: usize = 3;
+pub(super) const COMMAND_CONNECTIONS: usize = 2;
 /// These two are in the pool of batches, beside one for each lane.
 const REFERENCE_CONNECTIONS: usize = 1;
 pub(super) const LONE_WRITE_CONNECTIONS: usize = 2;
@@ -21,7 +22,7 @@ const LETTER_CONNECTIONS: usize = 2;
 const CONNECT_WITHIN: Duration = Duration::from_secs(2);
 /// The monitor also checks for a pooler, and commits.
 pub(super) const SEARCH_WITHIN: Duration = Duration::from_secs(3);
-const BORROW_WITHIN: Duration = Duration::from_secs(2);
+pub(super) const BORROW_WITHIN: Duration = Duration::from_secs(2);
 
 /// Short, because a whole batch waits for one held key. The batch's plan does not depend on its values.
 const BATCH_SESSION: Settings<'_> = &[("lock_timeout", "100ms"), ("plan_cache_mode", "force_generic_plan")];
@@ -35,6 +36,7 @@ pub(super) type Pool = deadpool::managed::Pool<Connector>;
 pub(super) struct Pools {
     pub(super) batches: Pool,
     pub(super) general: Pool,
+    pub(super) listings: Pool,
     pub(super) commands: Pool,
     pub(super) moves: Pool,
     pub(super) relay: Pool,
@@ -57,6 +59,7 @@ impl Pools {
         Ok(Self {
             batches: checked(write_lanes + REFERENCE_CONNECTIONS + LONE_WRITE_CONNECTIONS, BATCH_SESSION)?,
             general: checked(GENERAL_CONNECTIONS, GENERAL_SESSION)?,
+            listings: checked(LISTING_CONNECTIONS, GENERAL_SESSION)?,
             commands: checked(COMMAND_CONNECTIONS, COMMAND_SESSION)?,
             moves: checked(MOVE_CONNECTIONS, GENERAL_SESSION)?,
             relay: checked(RELAY_CONNECTIONS, COMMAND_SESSION)?,
@@ -66,10 +69,11 @@ impl Pools {
         })
     }
 
-    pub(super) fn statuses(&self) -> [(&'static str, Status); 6] {
+    pub(super) fn statuses(&self) -> [(&'static str, Status); 7] {
         [
             ("batches", self.batches.status()),
             ("general", self.general.status()),
+            ("listings", self.listings.status()),
             ("commands", self.commands.status()),
             ("moves", self.moves.status()),
             ("relay", self.relay.status()),

@@ -22,6 +22,10 @@ impl Batched for Claim {
     type Output = Fenced<Option<OrderId>>;
     const NAME: &str = "reference writer";
 
+    fn tenant(&self) -> &str {
+        &self.tenant
+    }
+
     fn identity(&self) -> impl Ord {
         (&self.tenant, &self.reference)
     }

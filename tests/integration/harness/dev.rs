@@ -64,7 +64,8 @@ impl<'a> Dev<'a> {
     }
 
     pub(crate) async fn create_in(&self, region: &str) -> (String, CreateOrderResponse) {
-        let mint = MintKeysRequest { tenant_id: TENANT.into(), count: 1, region: region.into() };
+        let mint =
+            MintKeysRequest { tenant_id: TENANT.into(), count: 1, region: region.into(), with_references: false };
         let key = self.orders().mint_keys(mint).await.unwrap().into_inner().keys.remove(0);
         let created = create(&self.orders(), &key).await.unwrap();
         (key, created)

@@ -17,6 +17,16 @@ impl TestCluster {
         Some((response.status().as_u16(), response.text().await.ok()?))
     }
 
+    /// The most memory that a router, or a region's first node, has had resident.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn peak_mb(&self, server: Member) -> usize {
+        let pids = self.file().regions.into_iter().find(|entry| entry.name == server.region()).unwrap().pids.unwrap();
+        let pid = if matches!(server, Member::Router(_)) { pids.router } else { pids.nodes[0] };
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        let kb = |line: &str| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse::<usize>().ok();
+        status.lines().find_map(kb).unwrap() / 1000
+    }
+
     /// `metric`, summed over all nodes.
     pub(crate) async fn metric_of_nodes(&self, series: &str) -> f64 {
         let nodes = self.layout().regions().flat_map(|region| self.layout().nodes(region));

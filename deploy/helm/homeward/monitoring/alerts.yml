@@ -10,6 +10,20 @@ groups:
         annotations:
           summary: "No server in {{ $labels.region }} can use region {{ $labels.home }}"
           runbook_url: "docs/runbook.md#a-region-is-down"
+      - alert: HomewardWritesFailing
+        expr: max by (region) (homeward_writes_failing) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The database of {{ $labels.region }} answers, but orders cannot be written"
+          runbook_url: "docs/runbook.md#a-region-cannot-write"
+      - alert: HomewardCallersHeldBack
+        expr: max by (region) (avg_over_time(homeward_held_back_connections[5m])) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A server in {{ $labels.region }} is short of CPU, and calls wait in their clients"
+          runbook_url: "docs/runbook.md#calls-are-failing"
       - alert: HomewardServerDown
         expr: up{job="homeward"} == 0
         for: 5m

@@ -51,7 +51,7 @@ impl Commands {
         let mut order = self.read_order(id).await?;
         let was_busy = order.as_ref().is_some_and(Order::is_busy);
         if was_busy {
-            self.wake(id, LeastRest::default(), actor, context.deadline).await?;
+            self.wake(("", id), LeastRest::default(), actor, context.deadline).await?;
             order = self.read_order(id).await?;
         }
         if order.as_ref().is_some_and(Order::is_busy) {

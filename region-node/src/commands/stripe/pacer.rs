@@ -2,6 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
+use homeward_runtime::{FairQueue, Party};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
@@ -15,11 +16,16 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const LEAST_THROTTLE: f64 = 2.0;
 const REGROWTH: f64 = 1.25;
 
-#[derive(Default)]
 pub(super) struct Pacer {
-    /// Calls go in the order in which they came.
-    queue: tokio::sync::Mutex<()>,
+    /// Tenants take turns at being next.
+    queue: FairQueue,
     state: Mutex<State>,
+}
+
+impl Default for Pacer {
+    fn default() -> Self {
+        Self { queue: FairQueue::new(1, 0), state: Mutex::default() }
+    }
 }
 
 #[derive(Default)]
@@ -38,8 +44,8 @@ struct Throttle {
 
 impl Pacer {
     /// Waits until a call may be sent, and counts it. `rate` is this node's part of the limit.
-    pub(super) async fn wait_for_turn(&self, rate: impl Fn() -> f64) {
-        let _first = self.queue.lock().await;
+    pub(super) async fn wait_for_turn(&self, tenant: Party, rate: impl Fn() -> f64) {
+        let _first = self.queue.wait(tenant, 1).await;
         loop {
             let turn = self.state.lock().take_turn(rate(), Instant::now());
             match turn {
@@ -93,7 +99,7 @@ mod tests {
     async fn times(pacer: &Pacer, rate: f64, calls: usize) -> Vec<u128> {
         let (start, mut times) = (Instant::now(), Vec::new());
         for _ in 0..calls {
-            pacer.wait_for_turn(|| rate).await;
+            pacer.wait_for_turn(Party::of("acme"), || rate).await;
             times.push(start.elapsed().as_millis());
         }
         times

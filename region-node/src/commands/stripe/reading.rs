@@ -34,7 +34,7 @@ impl Account {
         let mut news = News::default();
         if intent.state() == IntentState::Charged {
             let captured = intent.amount_received.or(Some(order.captured_minor).filter(|&known| known > 0));
-            news.refunds = self.list_refunds(&intent.id, intent.amount - captured.unwrap_or(intent.amount)).await?;
+            news.refunds = self.list_refunds("", &intent.id, intent.amount - captured.unwrap_or(intent.amount)).await?;
             if with_disputes || intent.charge().is_some_and(|charge| charge.disputed) {
                 news.dispute = self.dispute_of(&intent.id).await?;
             }
@@ -52,10 +52,10 @@ impl Account {
         let since = since.to_string();
         let mut fields = vec![FULL_PAGE, ("created[gte]", &since)];
         fields.extend(EVENT_TYPES.map(|kind| ("types[]", kind)));
-        let page: Page<Event> = match self.page("list_events", "events", fields.clone(), cursor).await {
+        let page: Page<Event> = match self.page(("", "list_events"), "events", fields.clone(), cursor).await {
             // The cursor's own event has expired.
             Err(ProviderError::Refused(_)) if !cursor.is_empty() => {
-                self.page("list_events", "events", fields, "").await
+                self.page(("", "list_events"), "events", fields, "").await
             }
             page => page,
         }?;
@@ -64,9 +64,14 @@ impl Account {
     }
 
     /// All of an intent's, oldest first. `uncaptured_minor` is the part of its hold that was released.
-    pub(super) async fn list_refunds(&self, intent_id: &str, uncaptured_minor: i64) -> Answer<Vec<payment::Refund>> {
+    pub(super) async fn list_refunds(
+        &self,
+        tenant: &str,
+        intent_id: &str,
+        uncaptured_minor: i64,
+    ) -> Answer<Vec<payment::Refund>> {
         let fields = vec![("payment_intent", intent_id), FULL_PAGE];
-        let page: Page<Refund> = self.page("list_refunds", "refunds", fields, "").await?;
+        let page: Page<Refund> = self.page((tenant, "list_refunds"), "refunds", fields, "").await?;
         if page.has_more {
             return Err(ProviderError::InDoubt("the intent has over 100 refunds".into()));
         }
@@ -94,7 +99,7 @@ impl Account {
             Listing::Disputes => ("list_disputes", "disputes"),
         };
         range.push(("expand[]", "data.payment_intent.latest_charge"));
-        let Page::<OfIntent> { data, has_more } = self.page(step, path, range, &read.starting_after).await?;
+        let Page::<OfIntent> { data, has_more } = self.page(("", step), path, range, &read.starting_after).await?;
         let (cursor, mut intents) = (data.last().map(|last| last.id.clone()).unwrap_or_default(), Vec::new());
         for intent in data.into_iter().filter_map(|object| object.payment_intent) {
             intents.extend(match intent {
@@ -148,7 +153,7 @@ impl Account {
         movements.refunded_minor = match intent.charge() {
             Some(charge) => (charge.amount_refunded - uncaptured).max(0),
             None => {
-                let refunds = self.list_refunds(&intent.id, uncaptured).await?;
+                let refunds = self.list_refunds("", &intent.id, uncaptured).await?;
                 refunds.iter().filter(|it| it.state != RefundState::Failed).map(|it| it.amount_minor).sum()
             }
         };
@@ -160,24 +165,24 @@ impl Account {
 
     async fn dispute_of(&self, intent_id: &str) -> Answer<DisputeState> {
         let page: Page<Dispute> =
-            self.page("list_disputes", "disputes", vec![("payment_intent", intent_id)], "").await?;
+            self.page(("", "list_disputes"), "disputes", vec![("payment_intent", intent_id)], "").await?;
         Ok(page.data.first().map(Dispute::state).unwrap_or_default())
     }
 
     async fn list_intents(&self, mut fields: Vec<(&str, &str)>, cursor: &str) -> Answer<Page<Intent>> {
         fields.push(("expand[]", "data.latest_charge"));
-        self.page("list", "payment_intents", fields, cursor).await
+        self.page(("", "list"), "payment_intents", fields, cursor).await
     }
 
     async fn page<'a, T: serde::de::DeserializeOwned>(
         &self,
-        step: &'static str,
+        (tenant, step): (&str, &'static str),
         path: &str,
         mut fields: Vec<(&'a str, &'a str)>,
         cursor: &'a str,
     ) -> Answer<Page<T>> {
         fields.extend((!cursor.is_empty()).then_some(("starting_after", cursor)));
-        self.send(Request { step, path: &[path], fields: &fields, ..Request::default() }).await
+        self.send(Request { tenant, step, path: &[path], fields: &fields, ..Request::default() }).await
     }
 
     async fn get(&self, id: &str) -> Answer<Intent> {

@@ -38,7 +38,15 @@ impl Account {
         // Otherwise, passing the challenge would charge the card by itself.
         fields.extend(payment.customer_present.then_some(("confirmation_method", "manual")));
         let key = key(order, "create", progress.create_attempt);
-        self.intent(Request { step: "create", path: &["payment_intents"], key, fields: &fields, is_late: None }).await
+        self.intent(Request {
+            tenant: &order.tenant_id,
+            step: "create",
+            path: &["payment_intents"],
+            key,
+            fields: &fields,
+            is_late: None,
+        })
+        .await
     }
 
     pub(crate) async fn confirm_intent(&self, command: &Command, is_late: IsLate<'_>) -> Answer<payment::Intent> {
@@ -48,26 +56,41 @@ impl Account {
         fields.extend((self.transport.off_session && !payment.customer_present).then_some(("off_session", "true")));
         fields.extend(payment.capture_later.then_some(WITH_CHARGE));
         let (path, key) = (&path(order, "confirm"), key(order, "confirm", command.progress.confirm_attempts));
-        self.intent(Request { step: "confirm", path, key, fields: &fields, is_late: Some(is_late) }).await
+        self.intent(Request {
+            tenant: &order.tenant_id,
+            step: "confirm",
+            path,
+            key,
+            fields: &fields,
+            is_late: Some(is_late),
+        })
+        .await
     }
 
     /// Of an order that fails, or of one whose hold is released. No order is both.
     pub(crate) async fn cancel_intent(&self, Command { order, progress, .. }: &Command) -> Answer<payment::Intent> {
         let (path, key) = (&path(order, "cancel"), key(order, "cancel", progress.cancel_attempts));
-        self.intent(Request { step: "cancel", path, key, ..Request::default() }).await
+        self.intent(Request { tenant: &order.tenant_id, step: "cancel", path, key, ..Request::default() }).await
     }
 
     pub(crate) async fn capture(&self, command: &Command) -> Answer<payment::Intent> {
         let (order, amount) = (&command.order, command.amount_minor().to_string());
         let key = key(order, &format!("capture-{}", command.key.digest()), command.progress.capture_attempts);
         let (path, fields) = (&path(order, "capture"), &[("amount_to_capture", &*amount)]);
-        self.intent(Request { step: "capture", path, key, fields, is_late: None }).await
+        self.intent(Request { tenant: &order.tenant_id, step: "capture", path, key, fields, is_late: None }).await
     }
 
     pub(crate) async fn read_intent(&self, Command { order, progress, .. }: &Command) -> Answer<payment::Intent> {
         let fields = progress.payment.iter().any(|payment| payment.capture_later).then_some(WITH_CHARGE);
         let path = &["payment_intents", &order.provider_reference];
-        self.intent(Request { step: "get", path, fields: fields.as_slice(), ..Request::default() }).await
+        self.intent(Request {
+            tenant: &order.tenant_id,
+            step: "get",
+            path,
+            fields: fields.as_slice(),
+            ..Request::default()
+        })
+        .await
     }
 
     pub(crate) async fn refund(&self, command: &Command, is_late: IsLate<'_>) -> Answer<payment::Refund> {
@@ -84,12 +107,13 @@ impl Account {
             fields.push((CANCEL_TAG.field, &version));
             (key(order, &format!("refund-{version}"), progress.refund_attempts), None)
         };
-        let request = Request { step: "refund", path: &["refunds"], key, fields: &fields, is_late };
+        let request =
+            Request { tenant: &order.tenant_id, step: "refund", path: &["refunds"], key, fields: &fields, is_late };
         self.send::<Refund>(request).await.map(Into::into)
     }
 
     pub(crate) async fn refunds_of(&self, command: &Command) -> Answer<Vec<payment::Refund>> {
-        self.list_refunds(&command.order.provider_reference, command.uncaptured_minor()).await
+        self.list_refunds(&command.order.tenant_id, &command.order.provider_reference, command.uncaptured_minor()).await
     }
 
     async fn intent(&self, request: Request<'_>) -> Answer<payment::Intent> {

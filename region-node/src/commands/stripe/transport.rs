@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use homeward_client::Homes;
-use homeward_runtime::{is_loopback, telemetry::child};
+use homeward_runtime::{FairQueue, Party, is_loopback, telemetry::child};
 use opentelemetry::KeyValue;
 use parking_lot::Mutex;
 use reqwest::{
@@ -20,10 +20,7 @@ use reqwest::{
     redirect::Policy,
 };
 use serde::de::DeserializeOwned;
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, timeout},
-};
+use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
 use super::{
@@ -41,7 +38,7 @@ const UNKNOWN_METHODS_IN_A_ROW: u32 = 3;
 pub(super) struct Transport {
     client: Client,
     base: Url,
-    calls: Semaphore,
+    calls: FairQueue,
     timeout: Duration,
     endpoint_rate: f64,
     account_rate: f64,
@@ -63,6 +60,8 @@ pub(crate) struct Account {
 
 #[derive(Default)]
 pub(super) struct Request<'a> {
+    /// Whose turn it waits for. Empty for Homeward's own reading.
+    pub(super) tenant: &'a str,
     pub(super) step: &'static str,
     pub(super) path: &'a [&'a str],
     /// A change carries its idempotency key.
@@ -85,7 +84,7 @@ impl Transport {
         Ok(Self {
             client: if is_local { client.no_proxy() } else { client }.build()?,
             base,
-            calls: Semaphore::new(settings.payments_max_calls.get().into()),
+            calls: FairQueue::new(settings.payments_max_calls.get().into(), 0).without_reserve(),
             timeout: settings.payments_timeout,
             endpoint_rate,
             account_rate,
@@ -107,12 +106,12 @@ impl Account {
     }
 
     pub(super) async fn send<T: DeserializeOwned>(&self, request: Request<'_>) -> Result<T, ProviderError> {
-        let (transport, step) = (&*self.transport, request.step);
+        let (transport, step, tenant) = (&*self.transport, request.step, Party::of(request.tenant));
         let pacer = self.pacers_by_step.lock().entry(step).or_default().clone();
         let turn = async {
-            pacer.wait_for_turn(|| transport.endpoint_rate * transport.share.get()).await;
-            self.pacer.wait_for_turn(|| transport.account_rate * transport.share.get()).await;
-            transport.calls.acquire().await
+            pacer.wait_for_turn(tenant, || transport.endpoint_rate * transport.share.get()).await;
+            self.pacer.wait_for_turn(tenant, || transport.account_rate * transport.share.get()).await;
+            transport.calls.wait(tenant, 1).await
         };
         let record = |outcome, start: Instant| {
             let labels = [KeyValue::new("outcome", outcome), KeyValue::new("step", step)];

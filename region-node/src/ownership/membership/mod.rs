@@ -8,6 +8,7 @@ mod history;
 mod joining;
 mod topology;
 mod traffic;
+mod writes;
 
 use std::{
     collections::BTreeMap,
@@ -23,14 +24,14 @@ use homeward_proto::{
     Reason, Refusal, levels,
     peer::{Describe, Description, Mark, Phase, Topology},
 };
-use homeward_runtime::{Pass, Worker, clock_warning, until_next_tick};
+use homeward_runtime::{Pass, Worker, clock_warning, timeout_while_running, until_next_tick};
 use parking_lot::RwLock;
 use tokio::{
     sync::{Mutex, Notify},
-    time::{Instant, timeout},
+    time::Instant,
 };
 
-pub(crate) use self::copies::SelfCheck;
+pub(crate) use self::{copies::SelfCheck, writes::WriteCheck};
 use self::{history::History, traffic::TrafficMeter};
 use crate::{
     call::CallError,
@@ -60,6 +61,7 @@ pub(crate) struct Membership {
     /// Set once that has been this node's.
     is_confirmed: OnceLock<()>,
     database_level: AtomicU32,
+    write_problem: RwLock<Option<String>>,
     is_spare: bool,
     may_migrate: bool,
 }
@@ -92,6 +94,7 @@ impl Membership {
             confirmed_marks: parking_lot::Mutex::default(),
             is_confirmed: OnceLock::new(),
             database_level: levels::FIRST.into(),
+            write_problem: RwLock::default(),
             is_spare,
             may_migrate,
         }
@@ -155,6 +158,7 @@ impl Membership {
             active: row.active,
             traffic: Some(self.traffic.read()),
             mark: Some(standing.trust.mark.clone()),
+            write_problem: self.write_problem().unwrap_or_default(),
             spare: self.is_spare,
             protection: Some(standing.server.protection),
             warnings: standing
@@ -249,7 +253,7 @@ impl Membership {
             if previous.is_none() {
                 upgrade::prepare_schema(&self.database, self.may_migrate).await?;
             }
-            timeout(REFRESH_WITHIN, self.read_standing(previous.as_deref())).await?
+            timeout_while_running(REFRESH_WITHIN, self.read_standing(previous.as_deref())).await?
         };
         let standing = read.await.map(Arc::new);
         if let Ok(standing) = &standing {

@@ -28,6 +28,7 @@ impl Worker for Cleaner {
             return Ok(Pass::IdleFor(LOOK_EVERY));
         }
         dirty.truncate(MAX_SLOTS_AT_ONCE);
+        let _step = moves.lull.bulk_step().await;
         moves.clean_batch(&numbers(&dirty)).await?;
         Ok(Pass::MoreWaiting)
     }

@@ -58,6 +58,8 @@ pub(super) struct Copy<'a> {
     rows_per_second: u32,
     /// Release 1 knows only one check: of whole slots, inside the freeze.
     is_checked_at_the_end: bool,
+    /// To other waves' freezes.
+    gives_way: bool,
     chunks: Chunks<'a>,
     server_start_time: Option<SystemTime>,
     pub(super) start: Instant,
@@ -78,6 +80,7 @@ impl<'a> Copy<'a> {
             pace,
             rows_per_second: topology.move_rate,
             is_checked_at_the_end: topology.level <= levels::FIRST,
+            gives_way: true,
             chunks: Chunks::new(moves, copying),
             server_start_time: None,
             start: Instant::now(),
@@ -97,11 +100,18 @@ impl<'a> Copy<'a> {
         if !self.is_checked_at_the_end {
             self.check_bulk(layouts).await?;
         }
-        // Only a drained log, and a target with nothing left to do, make for a short freeze.
-        self.chunks.send(Chunk::default()).await?;
-        self.chunks.arrival().await?;
         self.catch_up().await?;
         self.chunks.arrival().await.map(drop)
+    }
+
+    /// Only a drained log, and two ends with nothing else to do, make for a short freeze. Keep the result until it ends.
+    pub(super) async fn prepare_freeze(&mut self) -> anyhow::Result<impl Sized + use<>> {
+        self.gives_way = false;
+        let lull = self.moves.lull.begin().await;
+        self.chunks.send(Chunk { freeze_follows: !self.is_checked_at_the_end, ..Chunk::default() }).await?;
+        self.chunks.arrival().await?;
+        self.catch_up().await?;
+        self.chunks.arrival().await.map(|_| lull)
     }
 
     /// Call only once the slots are frozen. Returns the target's rows, which are ready.
@@ -256,6 +266,9 @@ impl<'a> Copy<'a> {
     }
 
     async fn connection(&self) -> Result<Connection, StoreError> {
+        if self.gives_way {
+            drop(self.moves.lull.bulk_step().await);
+        }
         self.moves.database.move_connection().await
     }
 }

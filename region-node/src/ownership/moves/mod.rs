@@ -13,6 +13,7 @@ mod cleaner;
 mod copy;
 mod ledger;
 mod loss;
+mod lull;
 mod merge;
 mod pace;
 mod plan;
@@ -44,6 +45,7 @@ pub(crate) struct Moves {
     homes: Homes,
     membership: Arc<Membership>,
     freeze_timeout: Duration,
+    lull: lull::Lull,
 }
 
 impl Moves {
@@ -54,7 +56,7 @@ impl Moves {
         freeze_timeout: Duration,
         stage: &Stage,
     ) -> Self {
-        let moves = Self { database, homes, membership, freeze_timeout };
+        let moves = Self { database, homes, membership, freeze_timeout, lull: Default::default() };
         stage.drive(moves.membership.unless_a_copy(Reporting::new(Sender::new(moves.clone()), &moves.database)));
         stage.drive(moves.membership.unless_a_copy(Reporting::new(Settler::new(moves.clone()), &moves.database)));
         stage.drive(Reporting::new(Cleaner(moves.clone()), &moves.database));

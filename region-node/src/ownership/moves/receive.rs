@@ -26,7 +26,9 @@ impl Moves {
         if !own.iter().any(is_news) {
             return Ok(own);
         }
-        advance_each(&self.database, theirs, Event::Heard).await
+        let own = advance_each(&self.database, theirs, Event::Heard).await;
+        self.lull.end_for(|slot| theirs.iter().any(|state| state.slot == slot));
+        own
     }
 
     pub(crate) async fn begin(&self, begin: BeginMove, deadline: Instant) -> Result<Done, CallError> {
@@ -62,6 +64,11 @@ impl Moves {
     pub(crate) async fn apply(&self, chunk: Chunk) -> Result<SlotStates, CallError> {
         let slots: Vec<_> = chunk.epochs.keys().map(|&slot| slot as i16).collect();
         let last = chunk.is_last || !chunk.sums.is_empty();
+        if let Some(&first) = chunk.epochs.keys().next().filter(|_| chunk.freeze_follows) {
+            self.lull.begin_for(first).await;
+        }
+        let is_urgent = last || self.lull.is_for(|slot| chunk.epochs.contains_key(&slot));
+        let _step = if is_urgent { None } else { self.lull.bulk_step().await };
         let mut locked = LockedSlots::lock(&self.database, &slots).await?;
         let event =
             |own: &SlotState| Some(Event::Chunk { epoch: *chunk.epochs.get(&own.slot)?, number: chunk.number, last });

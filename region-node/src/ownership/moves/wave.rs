@@ -77,7 +77,8 @@ impl Wave<'_> {
         copy.send_bulk().await
     }
 
-    async fn hand_over(&self, copy: Copy<'_>, copying: &[SlotState]) -> anyhow::Result<()> {
+    async fn hand_over(&self, mut copy: Copy<'_>, copying: &[SlotState]) -> anyhow::Result<()> {
+        let _lull = copy.prepare_freeze().await?;
         let paused_at = Instant::now();
         let release = async {
             let frozen = advance_each(&self.moves.database, copying, |own| Event::Freeze { epoch: own.epoch }).await?;

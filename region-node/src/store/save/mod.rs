@@ -65,6 +65,10 @@ impl Batched for Save {
     type Output = Outcome;
     const NAME: &str = "command writer";
 
+    fn tenant(&self) -> &str {
+        &self.command.key.tenant
+    }
+
     fn identity(&self) -> impl Ord {
         &self.command.key
     }
@@ -75,12 +79,27 @@ impl Batched for Save {
 
     async fn run(database: &Database, batch: &[&Self]) -> Result<Vec<Outcome>, StoreError> {
         METRICS.batch_size.record(batch.len() as u64, &[]);
-        let outcomes = save(&mut database.batch_connection().await?, batch).await?;
+        let outcomes = save(&mut database.batch_connection().await?, batch).await;
+        let outcomes = outcomes.inspect_err(|_| database.note_failed_write())?;
         if batch.iter().any(|save| save.command.event.is_some() || !save.command.earlier_events.is_empty()) {
             database.announce_events();
         }
         Ok(outcomes)
     }
+}
+
+/// Writes an order that needs new pages, and takes it back.
+pub(crate) async fn rehearse(connection: &mut Connection) -> Result<(), StoreError> {
+    let sql = "select save_plain_orders(
+            array[slot], array[id], '{\"\"}', array[id::text], '{\"\"}', array[noise], '{\"\"}', '{\"\"}', '{0}', array[now()],
+            '{\"\"}', '{\"\"}', '', 0
+        )
+        from (select slot, gen_random_uuid() as id from slots where phase = 'serving' limit 1) any_slot,
+            (select string_agg(uuid_send(gen_random_uuid()), '') as noise from generate_series(1, 2048)) incompressible";
+    connection.begin().await?;
+    connection.query("set local lock_timeout = '500ms'", &[]).await?;
+    connection.query(sql, &[]).await?;
+    connection.roll_back().await
 }
 
 /// The batch must not be empty.

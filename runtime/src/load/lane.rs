@@ -1,11 +1,41 @@
-//! Letting work gather without a timer.
+//! The sending end of one stream of a link.
 
 use futures::{Stream, stream};
-use tokio::{sync::mpsc::Receiver, task::yield_now};
+use tokio::{
+    sync::mpsc::{self, Receiver, Sender},
+    task::yield_now,
+};
+
+use super::{FairQueue, Party};
+
+const MOST_SMALL_MESSAGES: usize = 256;
+const MOST_LARGE_MESSAGES: usize = 2;
+
+pub struct Lane<T> {
+    queue: Sender<T>,
+    turns: Option<FairQueue>,
+}
+
+impl<T> Lane<T> {
+    /// Parties take turns in one for large messages, so that one party's backlog costs another only a message or two.
+    pub fn new(is_for_large: bool) -> (Self, impl Stream<Item = T>) {
+        let (queue, messages) = mpsc::channel(if is_for_large { MOST_LARGE_MESSAGES } else { MOST_SMALL_MESSAGES });
+        (Self { queue, turns: is_for_large.then(|| FairQueue::new(1, 0)) }, in_bursts(messages))
+    }
+
+    /// False if the stream has ended.
+    pub async fn send(&self, party: Party, message: T) -> bool {
+        let _turn = match &self.turns {
+            Some(turns) => Some(Box::pin(turns.wait(party, 1)).await),
+            None => None,
+        };
+        self.queue.send(message).await.is_ok()
+    }
+}
 
 /// The queue's messages. After a wait for one, the tasks that are ready get their turn first, so that what they send
 /// shares its system call. Otherwise tokio would run the receiver as soon as one sender had woken it.
-pub fn in_bursts<T>(queue: Receiver<T>) -> impl Stream<Item = T> {
+fn in_bursts<T>(queue: Receiver<T>) -> impl Stream<Item = T> {
     stream::unfold(queue, |mut queue| async move {
         let had_to_wait = queue.is_empty();
         let message = queue.recv().await?;
@@ -21,7 +51,7 @@ mod tests {
     use std::pin::pin;
 
     use futures::StreamExt;
-    use tokio::{spawn, sync::mpsc};
+    use tokio::spawn;
 
     use super::*;
 

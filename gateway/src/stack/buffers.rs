@@ -1,0 +1,105 @@
+//! Bounds the memory of requests that have partly arrived, and of answers that are not read yet. Only a connection's
+//! own client can speed those up, so connections are what share it.
+
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use futures::{
+    StreamExt,
+    future::{BoxFuture, ready},
+    stream,
+};
+use homeward_proto::{Reason, Refusal};
+use homeward_runtime::{Caller, FairQueue, Share, Unsent};
+use http::{Request, Response};
+use http_body_util::{BodyExt, BodyStream, StreamBody};
+use tonic::{Status, body::Body};
+use tower::{BoxError, Service};
+
+const BUDGET_KIB: u32 = 24 << 10;
+/// What a stream costs beside its bytes.
+const STREAM_KIB: u32 = 4;
+
+#[derive(Clone)]
+pub(super) struct WithinBuffers<S> {
+    inner: S,
+    budget: FairQueue,
+}
+
+/// An answer's bytes, which HTTP/2 drops once it has written them.
+struct Charged {
+    bytes: Bytes,
+    _held: (Share, Unsent),
+}
+
+impl AsRef<[u8]> for Charged {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl<S> WithinBuffers<S> {
+    pub(super) fn new(inner: S) -> Self {
+        Self { inner, budget: FairQueue::new(BUDGET_KIB, 0) }
+    }
+}
+
+impl<S> Service<Request<Body>> for WithinBuffers<S>
+where
+    S: Service<Request<Body>, Response = Response<Body>, Error: Into<BoxError>, Future: Send + 'static>,
+{
+    type Response = Response<Body>;
+    type Error = BoxError;
+    type Future = BoxFuture<'static, Result<Response<Body>, BoxError>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.inner.poll_ready(cx).map_err(Into::into)
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        let caller = request.extensions().get::<Arc<Caller>>().cloned();
+        let Some((caller, Ok(share))) = caller.map(|it| (it.clone(), self.budget.try_enter(it.party(), STREAM_KIB)))
+        else {
+            return Box::pin(ready(Err(full().into())));
+        };
+        let rpc = request.uri().path().rsplit('/').next().unwrap_or_default();
+        let is_read = ["Get", "List", "Mint"].iter().any(|verb| rpc.starts_with(verb));
+        let (response, budget) = (self.inner.call(request.map(|body| metered(body, share))), self.budget.clone());
+        Box::pin(async move {
+            let (head, mut body) = response.await.map_err(Into::into)?.into_parts();
+            // An error has no body, and any other answer is one frame and its trailers.
+            let Some(mut first) = body.frame().await.transpose()? else {
+                return Ok(Response::from_parts(head, Body::empty()));
+            };
+            if let Some(bytes) = first.data_mut() {
+                let share = budget.try_enter(caller.party(), kib_of(bytes.len()));
+                let _held = (share.map_err(|_| Refusal::answer_dropped(!is_read))?, caller.await_reading());
+                *bytes = Bytes::from_owner(Charged { bytes: std::mem::take(bytes), _held });
+            }
+            let frames = stream::iter([Ok(first)]).chain(BodyStream::new(body));
+            Ok(Response::from_parts(head, Body::new(StreamBody::new(frames))))
+        })
+    }
+}
+
+/// Charges the body's bytes as they arrive, until it is dropped.
+fn metered(body: Body, mut share: Share) -> Body {
+    let mut received = 0;
+    Body::new(StreamBody::new(BodyStream::new(body).map(move |frame| {
+        let frame = frame?;
+        received += frame.data_ref().map_or(0, Bytes::len);
+        share.grow_to(kib_of(received)).map_err(|_| full())?;
+        Ok::<_, Status>(frame)
+    })))
+}
+
+fn kib_of(bytes: usize) -> u32 {
+    STREAM_KIB + (bytes >> 10) as u32
+}
+
+fn full() -> Refusal {
+    Refusal::new(Reason::Overloaded, "this connection has too many unfinished requests or unread answers")
+}

@@ -1,0 +1,92 @@
+//! What a server knows of one connection.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::task::AtomicWaker;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::stream_limits::MAX_STREAMS;
+use crate::Party;
+
+/// Every request has its connection's among its extensions.
+pub struct Caller {
+    pub(super) number: u64,
+    party: Party,
+    pub(super) activity: Mutex<Activity>,
+    /// Ends the connection at once.
+    pub(super) dismissed: CancellationToken,
+    /// Woken when the stream limit changes.
+    pub(super) writer: AtomicWaker,
+}
+
+#[derive(Default)]
+pub(super) struct Activity {
+    /// It has shown that it speaks HTTP.
+    pub(super) has_greeted: bool,
+    pub(super) last_call: Option<Instant>,
+    pub(super) in_progress: u32,
+    /// In the present round of `StreamLimits`.
+    pub(super) calls: u32,
+    pub(super) most_in_progress: u32,
+    pub(super) is_watched: bool,
+    pub(super) stream_limit: u32,
+    pub(super) unsent: u32,
+    /// When an answer or a part of one was last taken, or began to wait while no other did.
+    pub(super) last_progress: Option<Instant>,
+}
+
+/// A call that has no answer yet.
+pub(super) struct InProgress(Arc<Caller>);
+
+/// An answer that waits for its caller to read it.
+pub struct Unsent(Arc<Caller>);
+
+impl Caller {
+    pub(super) fn new(number: u64) -> Arc<Self> {
+        let activity = Mutex::new(Activity { stream_limit: MAX_STREAMS, ..Activity::default() });
+        let (dismissed, writer) = Default::default();
+        Arc::new(Self { number, party: Party::of(("connection", number)), activity, dismissed, writer })
+    }
+
+    pub fn party(&self) -> Party {
+        self.party
+    }
+
+    pub(super) fn begin_call(self: &Arc<Self>, now: Instant) -> InProgress {
+        let mut it = self.activity.lock();
+        (it.has_greeted, it.last_call) = (true, Some(now));
+        (it.in_progress, it.calls) = (it.in_progress + 1, it.calls.wrapping_add(1));
+        it.most_in_progress = it.most_in_progress.max(it.in_progress);
+        InProgress(self.clone())
+    }
+
+    /// Keep the result until the answer is written. A caller that stops reading is then disconnected.
+    pub fn await_reading(self: &Arc<Self>) -> Unsent {
+        let mut it = self.activity.lock();
+        if it.unsent == 0 {
+            it.last_progress = Some(Instant::now());
+        }
+        it.unsent += 1;
+        Unsent(self.clone())
+    }
+
+    pub(super) fn has_read_nothing_for(&self, length: Duration) -> bool {
+        let it = self.activity.lock();
+        it.unsent > 0 && it.last_progress.is_some_and(|time| time.elapsed() >= length)
+    }
+}
+
+impl Drop for InProgress {
+    fn drop(&mut self) {
+        self.0.activity.lock().in_progress -= 1;
+    }
+}
+
+impl Drop for Unsent {
+    fn drop(&mut self) {
+        let mut it = self.0.activity.lock();
+        (it.unsent, it.last_progress) = (it.unsent - 1, Some(Instant::now()));
+    }
+}

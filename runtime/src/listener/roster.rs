@@ -1,0 +1,78 @@
+//! A port's connections. When it is full, an idle one makes way, so that silent clients cannot shut others out.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use opentelemetry::{KeyValue, metrics::Counter};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::timeout,
+};
+
+use super::{Caller, Port};
+use crate::telemetry::counter;
+
+const MAKE_WAY_WITHIN: Duration = Duration::from_secs(1);
+
+pub(super) struct Roster {
+    port: Port,
+    seats: Arc<Semaphore>,
+    callers: Mutex<BTreeMap<u64, Arc<Caller>>>,
+    accepted: AtomicU64,
+    shed: Counter<u64>,
+}
+
+/// Held for as long as its connection is open.
+pub(super) struct Seat {
+    pub(super) caller: Arc<Caller>,
+    roster: Arc<Roster>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Roster {
+    pub(super) fn new(port: Port, seats: usize) -> Arc<Self> {
+        let shed = counter("homeward.shed_connections", "Connections that were closed because their port was full");
+        let (callers, accepted) = Default::default();
+        Arc::new(Self { port, seats: Arc::new(Semaphore::new(seats)), callers, accepted, shed })
+    }
+
+    /// `None` if every connection is busy.
+    pub(super) async fn seat(self: &Arc<Self>) -> Option<Seat> {
+        if self.seats.available_permits() == 0 {
+            self.shed.add(1, &[KeyValue::new("port", format!("{:?}", self.port).to_lowercase())]);
+            self.most_idle()?.dismissed.cancel();
+        }
+        let permit = timeout(MAKE_WAY_WITHIN, self.seats.clone().acquire_owned()).await.ok()?.ok()?;
+        let caller = Caller::new(self.accepted.fetch_add(1, Relaxed));
+        self.callers.lock().insert(caller.number, caller.clone());
+        Some(Seat { caller, roster: self.clone(), _permit: permit })
+    }
+
+    /// Those that have never made a call go first, unless they are so few that they may just be in their handshakes.
+    fn most_idle(&self) -> Option<Arc<Caller>> {
+        let callers = self.callers.lock();
+        let idle = callers.values().filter_map(|caller| {
+            let it = caller.activity.lock();
+            // A peer's calls last as long as its connection.
+            let is_busy = it.in_progress + it.unsent > 0 || (self.port == Port::Peer && it.last_call.is_some());
+            (!is_busy).then_some((it.last_call, caller))
+        });
+        let (unused, used): (Vec<_>, Vec<_>) = idle.partition(|(last_call, _)| last_call.is_none());
+        let longest_idle =
+            used.iter().min_by_key(|(last_call, _)| last_call).filter(|_| unused.len() <= callers.len() / 8);
+        longest_idle.or(unused.first()).map(|&(_, caller)| caller.clone())
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.roster.callers.lock().remove(&self.caller.number);
+    }
+}

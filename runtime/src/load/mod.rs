@@ -1,0 +1,12 @@
+//! Sharing what is scarce between those who want it, and noticing when this process is short of CPU.
+
+mod fair_queue;
+mod lane;
+mod starvation;
+
+pub(crate) use self::starvation::{RunDelays, Verdict};
+pub use self::{
+    fair_queue::{FairQueue, Full, Party, Share},
+    lane::Lane,
+    starvation::timeout_while_running,
+};
