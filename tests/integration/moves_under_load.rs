@@ -28,6 +28,7 @@ async fn list_all(mut router: OrderServiceClient<Channel>) -> Vec<String> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "too long for CI; scripts/long-test runs it"]
 async fn adding_draining_and_moving_back_cause_no_duplicate_loss_or_error() {
     let cluster = TestCluster::with(|options| options.spare_region = true).await;
     let router = cluster.orders(Member::Router("eu"));

@@ -54,7 +54,7 @@ async fn the_service_config_carries_a_stock_client_through_two_failures_of_the_h
             if nextval('attempts') % 3 <> 0 then perform pg_terminate_backend(pg_backend_pid()), pg_sleep(5); end if;
             return new;
         end $$;
-        create trigger fail before insert on orders for each row execute function fail()";
+        create trigger fail before insert on orders for each row when (new.tenant_id = 'acme') execute function fail()";
     cluster.execute("ap", fail_two_attempts_in_three).await;
     let service_config = ["--service-config", "proto/service_config.json"];
 

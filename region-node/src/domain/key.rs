@@ -134,10 +134,7 @@ impl KeyRecord {
                 let final_state = self.state.name();
                 Refusal::new(
                     Reason::KeyExpired,
-                    format!(
-                        "this key is past its retention, or its order was erased; its command {}",
-                        final_state.to_lowercase()
-                    ),
+                    format!("this key is past its retention; its command {}", final_state.to_lowercase()),
                 )
                 .with("final_state", final_state)
                 .with("final_reason", self.reason)
