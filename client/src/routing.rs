@@ -1,6 +1,6 @@
 //! Taking a call to its home. Every peer call is safe to repeat, so a broken one goes to the region's next node.
 
-use std::{collections::BTreeMap, sync::atomic::Ordering, time::Duration};
+use std::{sync::atomic::Ordering, time::Duration};
 
 use futures::future::join_all;
 use homeward_placement::Slot;
@@ -79,16 +79,19 @@ impl Homes {
         deadline: Instant,
     ) -> Result<Parts<C::Success>, Refusal> {
         let mut parts = Parts { answers: Vec::new(), gaps: Vec::new() };
-        let mut uncovered: Vec<_> = Slot::all().collect();
+        let mut uncovered = Vec::new();
         for hop in 0..MAX_HOPS {
             pause_before(hop, deadline).await;
             let ownership = self.ownership();
-            let mut by_home = BTreeMap::<_, Vec<u32>>::new();
-            for slot in uncovered.drain(..) {
-                by_home.entry(ownership.owner(slot).ok_or_else(|| self.no_cluster())?).or_default().push(slot.into());
+            let (wanted, by_home) = match hop {
+                0 => (Slot::COUNT, ownership.by_owner()),
+                _ => (uncovered.len(), &ownership.group(uncovered.drain(..))),
+            };
+            if by_home.values().map(Vec::len).sum::<usize>() < wanted {
+                return Err(self.no_cluster());
             }
-            let calls = by_home.into_iter().map(|(home, slots)| {
-                let part = self.call_region(home, call_for(slots), deadline);
+            let calls = by_home.iter().map(|(home, slots)| {
+                let part = self.call_region(home, call_for(slots.iter().copied().map(u32::from).collect()), deadline);
                 async move { part.await.map_err(|refusal| refusal.with("home_region", home)) }
             });
             for part in join_all(calls).await {
