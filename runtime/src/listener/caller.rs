@@ -32,6 +32,8 @@ pub(super) struct Activity {
     pub(super) most_in_progress: u32,
     pub(super) is_watched: bool,
     pub(super) stream_limit: u32,
+    /// What the limit may grow to. It is below `MAX_STREAMS` after the server has been short of CPU.
+    pub(super) stream_ceiling: u32,
     pub(super) unsent: u32,
     /// When an answer or a part of one was last taken, or began to wait while no other did.
     pub(super) last_progress: Option<Instant>,
@@ -44,8 +46,8 @@ pub(super) struct InProgress(Arc<Caller>);
 pub struct Unsent(Arc<Caller>);
 
 impl Caller {
-    pub(super) fn new(number: u64) -> Arc<Self> {
-        let activity = Mutex::new(Activity { stream_limit: MAX_STREAMS, ..Activity::default() });
+    pub(super) fn new(number: u64, stream_limit: u32) -> Arc<Self> {
+        let activity = Mutex::new(Activity { stream_limit, stream_ceiling: MAX_STREAMS, ..Activity::default() });
         let (dismissed, writer) = Default::default();
         Arc::new(Self { number, party: Party::of(("connection", number)), activity, dismissed, writer })
     }

@@ -16,7 +16,10 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Caller, Port};
+use super::{
+    Caller, Port,
+    stream_limits::{MAX_STREAMS, STREAMS_AT_REST},
+};
 use crate::telemetry::counter;
 
 const MAKE_WAY_WITHIN: Duration = Duration::from_secs(1);
@@ -50,7 +53,8 @@ impl Roster {
             self.most_idle()?.dismissed.cancel();
         }
         let permit = timeout(MAKE_WAY_WITHIN, self.seats.clone().acquire_owned()).await.ok()?.ok()?;
-        let caller = Caller::new(self.accepted.fetch_add(1, Relaxed));
+        let stream_limit = if self.port == Port::Public { STREAMS_AT_REST } else { MAX_STREAMS };
+        let caller = Caller::new(self.accepted.fetch_add(1, Relaxed), stream_limit);
         self.callers.lock().insert(caller.number, caller.clone());
         Some(Seat { caller, roster: self.clone(), _permit: permit })
     }

@@ -2,7 +2,8 @@
 //!
 //! Refusing a call costs most of what serving it does, so refusals cannot protect a server whose CPU is the limit.
 //! Instead, the connections that make most calls get a lower limit on their HTTP/2 streams, and the excess waits in
-//! their clients.
+//! their clients. At other times a limit stays a step ahead of what is used, so that a surge cannot get in before its
+//! delay is seen.
 
 use std::{
     mem,
@@ -21,6 +22,7 @@ use crate::{
 };
 
 pub(super) const MAX_STREAMS: u32 = 8192;
+pub(super) const STREAMS_AT_REST: u32 = 256;
 /// Of all connections together. With fewer calls at once each costs much more, because it shares no system call.
 const LEAST_IN_PROGRESS: u32 = 24;
 const LEAST_STREAMS: u32 = 2;
@@ -31,7 +33,7 @@ pub(super) struct StreamLimits(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     delays: Mutex<RunDelays>,
-    /// Those that have made a call in this round, or are held back.
+    /// Those that have made a call in this round, or whose limits are not yet back at rest.
     watched: Mutex<Vec<Weak<Caller>>>,
     has_callers: Notify,
 }
@@ -46,7 +48,7 @@ impl StreamLimits {
             move |gauge| {
                 let is_held_back = |caller: &Arc<Caller>| {
                     let it = caller.activity.lock();
-                    it.stream_limit < MAX_STREAMS && 2 * it.most_in_progress >= it.stream_limit
+                    it.stream_ceiling < MAX_STREAMS && 2 * it.most_in_progress >= it.stream_ceiling
                 };
                 gauge.observe(
                     observed.0.watched.lock().iter().filter_map(Weak::upgrade).filter(is_held_back).count() as f64,
@@ -80,13 +82,20 @@ impl StreamLimits {
         let least = LEAST_STREAMS.max(LEAST_IN_PROGRESS / busiest.max(1));
         for (caller, calls) in callers.iter().zip(calls) {
             let mut it = caller.activity.lock();
-            let is_spared = matches!(verdict, Verdict::Lower(_)) && !is_among_busiest(calls);
-            let verdict = if is_spared { Verdict::Keep } else { verdict };
-            let limit = verdict.apply(it.stream_limit, it.most_in_progress).clamp(least, MAX_STREAMS);
+            let is_spared = verdict != Verdict::Raise && !is_among_busiest(calls);
+            if !is_spared {
+                it.stream_ceiling = verdict.apply(it.stream_ceiling, it.most_in_progress).clamp(least, MAX_STREAMS);
+            }
+            let limit = match is_spared || verdict == Verdict::Raise {
+                true => STREAMS_AT_REST.max(2 * it.most_in_progress).max(it.stream_limit * 63 / 64),
+                false => it.stream_limit,
+            };
+            let limit = limit.min(it.stream_ceiling);
             if mem::replace(&mut it.stream_limit, limit) != limit {
                 caller.writer.wake();
             }
-            (it.most_in_progress, it.is_watched) = (it.in_progress, calls > 0 || limit < MAX_STREAMS);
+            let is_at_rest = calls == 0 && (limit, it.stream_ceiling) == (STREAMS_AT_REST, MAX_STREAMS);
+            (it.most_in_progress, it.is_watched) = (it.in_progress, !is_at_rest);
             watched.extend(it.is_watched.then(|| Arc::downgrade(caller)));
         }
         !watched.is_empty()
@@ -113,7 +122,8 @@ mod tests {
 
     #[test]
     fn only_the_busy_are_held_back_and_only_while_calls_wait_to_be_run() {
-        let (limits, [flooding, paying]) = (StreamLimits::default(), [0, 1].map(Caller::new));
+        let (limits, [flooding, paying]) =
+            (StreamLimits::default(), [0, 1].map(|number| Caller::new(number, STREAMS_AT_REST)));
         let limit_of = |caller: &Caller| caller.activity.lock().stream_limit;
         let _slow_payments = Vec::from_iter((0..500).map(|_| paying.begin_call(Instant::now())));
         let limits_after = |delay_ms| {
@@ -126,9 +136,27 @@ mod tests {
             }
             [limit_of(&flooding), limit_of(&paying)]
         };
-        assert_eq!(
-            [1, 50, 1].map(limits_after),
-            [[MAX_STREAMS; 2], [LEAST_IN_PROGRESS, MAX_STREAMS], [MAX_STREAMS; 2]]
-        );
+        assert_eq!([1, 50, 1].map(limits_after), [[400, 1004], [LEAST_IN_PROGRESS, 1004], [400, 1004]]);
+    }
+
+    #[test]
+    fn a_surge_gets_twice_the_streams_in_each_round_until_its_calls_wait_to_be_run() {
+        let (limits, caller) = (StreamLimits::default(), Caller::new(0, STREAMS_AT_REST));
+        let limits_after = [1, 1, 10, 10, 10].map(|delay_ms| {
+            let limit = caller.activity.lock().stream_limit;
+            let _calls = Vec::from_iter((0..limit).map(|_| caller.begin_call(Instant::now())));
+            limits.note(&caller, Duration::from_millis(delay_ms));
+            limits.end_round();
+            caller.activity.lock().stream_limit
+        });
+        assert_eq!(limits_after, [512, 1024, 1024, 1024, 512]);
+    }
+
+    #[test]
+    fn an_idle_connection_comes_to_rest() {
+        let (limits, caller) = (StreamLimits::default(), Caller::new(0, MAX_STREAMS));
+        limits.note(&caller, Duration::ZERO);
+        assert!((0..300).any(|_| !limits.end_round()));
+        assert_eq!(caller.activity.lock().stream_limit, STREAMS_AT_REST);
     }
 }
