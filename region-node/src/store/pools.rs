@@ -29,6 +29,8 @@ const BATCH_SESSION: Settings<'_> = &[("lock_timeout", "100ms"), ("plan_cache_mo
 /// Planning would cost a statement as much as running it. A bitmap scan would read a whole queue to take its head.
 const COMMAND_SESSION: Settings<'_> =
     &[("lock_timeout", "1s"), ("plan_cache_mode", "force_generic_plan"), ("enable_bitmapscan", "off")];
+/// A plan takes every slot to be of average size. A bitmap scan would read and sort all of a large one for each page.
+const MOVE_SESSION: Settings<'_> = &[("lock_timeout", "1s"), ("enable_bitmapscan", "off")];
 const GENERAL_SESSION: Settings<'_> = &[("lock_timeout", "1s")];
 
 pub(super) type Pool = deadpool::managed::Pool<Connector>;
@@ -61,7 +63,7 @@ impl Pools {
             general: checked(GENERAL_CONNECTIONS, GENERAL_SESSION)?,
             listings: checked(LISTING_CONNECTIONS, GENERAL_SESSION)?,
             commands: checked(COMMAND_CONNECTIONS, COMMAND_SESSION)?,
-            moves: checked(MOVE_CONNECTIONS, GENERAL_SESSION)?,
+            moves: checked(MOVE_CONNECTIONS, MOVE_SESSION)?,
             relay: checked(RELAY_CONNECTIONS, COMMAND_SESSION)?,
             letters: checked(LETTER_CONNECTIONS, GENERAL_SESSION)?,
             barrier: checked(1, GENERAL_SESSION)?,
