@@ -171,6 +171,31 @@ async fn a_large_slot_is_checked_in_ranges_and_a_wave_that_fails_leaves_only_tha
 }
 
 #[tokio::test]
+async fn a_slot_far_larger_than_the_others_is_not_read_whole_for_each_page() {
+    let cluster = TestCluster::new().await;
+    let slot = cluster.slot_in("us").await;
+    let table = "create table notes (slot smallint, id uuid, body bytea, primary key (slot, id)); select make_slot_table('notes')";
+    cluster.execute_everywhere(table).await;
+    let scattered = format!(
+        "insert into notes select unnest(array[{slot}, slot]), gen_random_uuid(), repeat('x', 200)::bytea
+         from generate_series(1, 40) n, (select slot from slots where phase = 'serving' order by 1 limit 1000) others
+         order by random(); analyze notes"
+    );
+    write(&cluster, slot, &scattered).await;
+    cluster.operate(&format!("rebalance pin {slot} eu --no-wait --yes")).await;
+    cluster.settle().await;
+    assert_eq!(cluster.count_in("eu", "notes").await, 40_000);
+
+    // A session reports its reads when it ends, at the latest.
+    let end_sessions = "select pg_terminate_backend(pid, 5000) from pg_stat_activity
+                        where backend_type = 'client backend' and pid <> pg_backend_pid()";
+    cluster.execute("us", end_sessions).await;
+    let reads = "select idx_tup_read / 40000 from pg_stat_user_indexes where relname = 'notes'";
+    let reads_of_each_row: i64 = cluster.database("us").await.query_one(reads, &[]).await.unwrap().get(0);
+    assert!((2..10).contains(&reads_of_each_row), "{reads_of_each_row}");
+}
+
+#[tokio::test]
 async fn a_sender_that_was_replaced_takes_nothing_from_the_next_moves_change_log() {
     let cluster = TestCluster::new().await;
     let (slot, router) = (cluster.slot_in("us").await, cluster.orders(Member::Router("us")));
