@@ -36,7 +36,11 @@ async fn a_region_that_cannot_write_says_so_gets_no_minted_keys_and_still_serves
         create(&router, &keys[1]).await.unwrap_err();
         cluster.wait_until_unready(Node("us", 0), cause).await;
         eventually("the router has heard", async || !is_healthy().await).await;
-        assert!(String::from_utf8(cluster.run("status").await.stdout).unwrap().contains("it cannot write orders"));
+        eventually("the command line, which asks another server, says why", async || {
+            let status = String::from_utf8(cluster.run("status").await.stdout).unwrap();
+            status.contains("it cannot write orders") && status.contains(cause)
+        })
+        .await;
         assert_eq!(cluster.metric(Node("us", 0), "homeward_writes_failing").await, 1.0);
         assert_ne!(mint_in_us(&cluster).await.home_region, "us");
         assert!(cluster.refused("key mint --tenant acme --region us").await.contains(cause));
