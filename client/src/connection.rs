@@ -21,7 +21,7 @@ use homeward_proto::{
     peer::{ExchangeRequest, ExchangeResponse, peer_service_client::PeerServiceClient},
     weights::{LARGE_MESSAGES_HEADER, LINK_HEADER, SMALL_MESSAGE_BYTES},
 };
-use homeward_runtime::{Lane, Party, Security, error_chain, telemetry::traceparent, timeout_while_running};
+use homeward_runtime::{CpuWait, Lane, Party, Security, error_chain, telemetry::traceparent, timeout_while_running};
 use parking_lot::Mutex;
 use tokio::{
     sync::oneshot,
@@ -41,8 +41,7 @@ pub struct Connection {
     _reader: AbortOnDropHandle<()>,
 }
 
-/// A reply, and how long its call waited for the node's CPU.
-pub(crate) type Answer = (Reply, Duration);
+pub(crate) type Answer = (Reply, CpuWait);
 
 /// Why a call has no reply. Either way, the node may have acted on it.
 #[derive(Debug, thiserror::Error)]
@@ -168,11 +167,12 @@ impl Waiting {
             })
         };
         let mut replies = select_all(streams.map(|replies| replies.chain(note_end())));
-        while let Some(Ok(ExchangeResponse { id, run_delay_micros, reply })) = replies.next().await {
+        while let Some(Ok(ExchangeResponse { id, run_delay_micros, stall_micros, reply })) = replies.next().await {
             self.replies.fetch_add(1, Ordering::Relaxed);
             if let (Some(caller), Some(reply)) = (self.take(id), reply) {
+                let [run_delay, stall] = [run_delay_micros, stall_micros].map(|it| Duration::from_micros(it.into()));
                 // The caller may have left.
-                let _ = caller.send((reply, Duration::from_micros(run_delay_micros.into())));
+                let _ = caller.send((reply, CpuWait { run_delay, stall }));
             }
         }
         self.close();

@@ -151,9 +151,10 @@ impl Homes {
             let (cluster_id, actor) = (self.cluster_id().unwrap_or_default(), actor.to_owned());
             let sender = call.moves_slots().then(|| self.witness().as_sender().into());
             let request = ExchangeRequest { cluster_id, actor, sender, call: Some(call), ..ExchangeRequest::default() };
+            let sent = Instant::now();
             let answer = connection.send(request, (party, bytes), deadline).await;
-            if let (Ok((reply, run_delay)), Some(share)) = (&answer, share) {
-                region.calls.note_run_delay(*run_delay);
+            if let (Ok((reply, wait)), Some(share)) = (&answer, share) {
+                region.calls.note_run_delay(wait.of_call_that_took(sent.elapsed()));
                 if !matches!(reply, Reply::Refusal(_)) {
                     share.expect_next(weight_of(reply.encoded_len()));
                 }

@@ -14,8 +14,8 @@ use std::time::SystemTime;
 
 pub use dial::{Authorized, Credentials};
 pub use lifecycle::{Lifecycle, Stage};
-pub use listener::{Caller, Listener, Port, Unsent};
-pub use load::{FairQueue, Full, Lane, Party, Share, timeout_while_running};
+pub use listener::{Caller, Listener, Page, Port, Unsent};
+pub use load::{CpuWait, FairQueue, Full, Lane, Party, Share, Stalls, timeout_while_running};
 pub use postgres_url::PostgresUrl;
 pub use security::{Identity, PeerRole, Role, Security, TokenError};
 pub use settings::{ProcessSettings, parse_share};

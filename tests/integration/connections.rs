@@ -3,7 +3,7 @@
 use std::{fs, net::SocketAddr, os::unix::fs::PermissionsExt};
 
 use bytes::Bytes;
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use h2::client::SendRequest;
 use homeward_proto::{
     Reason,
@@ -84,20 +84,17 @@ async fn answers_that_are_not_read_are_not_kept_and_a_request_may_be_compressed(
     let list = ListOrdersRequest { tenant_id: TENANT.into(), ..Default::default() };
     let frame = Bytes::from([&[0, 0, 0, 0, list.encoded_len() as u8], &list.encode_to_vec()[..]].concat());
     let (client, connection) = connect(cluster.address(Router("us"))).await;
-    let (mut unread, mut refused) = (Vec::new(), 0);
-    while refused < 10 {
+    let mut answers = Vec::new();
+    for _ in 0..100 {
         let request = http::Request::post("http://localhost/homeward.v1.OrderService/ListOrders");
         let request = request.header("content-type", "application/grpc").body(()).unwrap();
         let (answer, mut body) = client.clone().ready().await.unwrap().send_request(request, false).unwrap();
         body.send_data(frame.clone(), true).unwrap();
-        let answer = answer.await.unwrap();
-        if answer.headers().contains_key("grpc-status") {
-            refused += 1
-        } else {
-            unread.push(answer)
-        }
-        assert!(unread.len() < 30, "each is a megabyte");
+        answers.push(answer);
     }
+    let answers = try_join_all(answers).await.unwrap();
+    let pages = answers.iter().filter(|answer| !answer.headers().contains_key("grpc-status")).count();
+    assert!((2..=12).contains(&pages), "{pages} pages of a megabyte were made, and none was read");
     assert_eq!(router.clone().list_orders(list).await.unwrap().into_inner().orders.len(), 4);
     eventually("the client that does not read is disconnected", async || connection.is_finished()).await;
 }

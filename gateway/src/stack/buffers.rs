@@ -4,6 +4,7 @@
 use std::{
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -13,15 +14,18 @@ use futures::{
     stream,
 };
 use homeward_proto::{Reason, Refusal};
-use homeward_runtime::{Caller, FairQueue, Share, Unsent};
+use homeward_runtime::{Caller, FairQueue, Page, Share, Unsent};
 use http::{Request, Response};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
+use tokio::time::timeout;
 use tonic::{Status, body::Body};
 use tower::{BoxError, Service};
 
 const BUDGET_KIB: u32 = 24 << 10;
 /// What a stream costs beside its bytes.
 const STREAM_KIB: u32 = 4;
+/// How long a listing waits for its connection to read earlier pages.
+const BEGIN_PAGE_WITHIN: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub(super) struct WithinBuffers<S> {
@@ -32,7 +36,7 @@ pub(super) struct WithinBuffers<S> {
 /// An answer's bytes, which HTTP/2 drops once it has written them.
 struct Charged {
     bytes: Bytes,
-    _held: (Share, Unsent),
+    _held: (Share, Unsent, Option<Page>),
 }
 
 impl AsRef<[u8]> for Charged {
@@ -67,8 +71,15 @@ where
         };
         let rpc = request.uri().path().rsplit('/').next().unwrap_or_default();
         let is_read = ["Get", "List", "Mint"].iter().any(|verb| rpc.starts_with(verb));
+        let is_listing = rpc.starts_with("List");
         let (response, budget) = (self.inner.call(request.map(|body| metered(body, share))), self.budget.clone());
         Box::pin(async move {
+            let page = match is_listing {
+                true => Some(
+                    Box::pin(timeout(BEGIN_PAGE_WITHIN, caller.read_ahead.begin_page())).await.map_err(|_| full())?,
+                ),
+                false => None,
+            };
             let (head, mut body) = response.await.map_err(Into::into)?.into_parts();
             // An error has no body, and any other answer is one frame and its trailers.
             let Some(mut first) = body.frame().await.transpose()? else {
@@ -76,7 +87,8 @@ where
             };
             if let Some(bytes) = first.data_mut() {
                 let share = budget.try_enter(caller.party(), kib_of(bytes.len()));
-                let _held = (share.map_err(|_| Refusal::answer_dropped(!is_read))?, caller.await_reading());
+                let share = share.map_err(|_| Refusal::answer_dropped(!is_read))?;
+                let _held = (share, caller.await_reading(), page.map(|page| page.made(bytes.len())));
                 *bytes = Bytes::from_owner(Charged { bytes: std::mem::take(bytes), _held });
             }
             let frames = stream::iter([Ok(first)]).chain(BodyStream::new(body));

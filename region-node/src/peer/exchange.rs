@@ -11,7 +11,7 @@ use homeward_proto::{
     },
     weights::{LARGE_MESSAGES_HEADER, LINK_HEADER, SMALL_MESSAGE_BYTES, weight_of},
 };
-use homeward_runtime::{FairQueue, Lane, Party, PeerRole, Security, Stage, telemetry::Trace};
+use homeward_runtime::{FairQueue, Lane, Party, PeerRole, Security, Stage, Stalls, telemetry::Trace};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tonic::{Request, Response, Result, Streaming, codegen::BoxStream, service::Routes};
@@ -29,7 +29,8 @@ type Replies = Arc<Lane<ExchangeResponse>>;
 
 pub(crate) fn routes(dispatcher: Dispatcher, security: Security, stage: Stage) -> Routes {
     let (calls, large_replies) = (FairQueue::new(CAPACITY, 0), Mutex::default());
-    Routes::new(PeerServiceServer::new(Peers(Arc::new(Node { dispatcher, security, stage, calls, large_replies }))))
+    let node = Node { dispatcher, security, stalls: Stalls::start(&stage), stage, calls, large_replies };
+    Routes::new(PeerServiceServer::new(Peers(Arc::new(node))))
 }
 
 struct Peers(Arc<Node>);
@@ -38,6 +39,7 @@ struct Node {
     dispatcher: Dispatcher,
     security: Security,
     stage: Stage,
+    stalls: Stalls,
     calls: FairQueue,
     /// By the id of their link.
     large_replies: Mutex<HashMap<u64, Replies>>,
@@ -85,7 +87,7 @@ impl Exchange {
             }
             let id = request.id;
             if let Err(refusal) = self.start(role, request) {
-                let response = ExchangeResponse { id, run_delay_micros: 0, reply: Some(refusal.into()) };
+                let response = ExchangeResponse { id, reply: Some(refusal.into()), ..Default::default() };
                 self.replies.send(Party::of(()), response).await;
             }
         }
@@ -108,7 +110,10 @@ impl Exchange {
 
         let (exchange, read) = (self.clone(), Instant::now());
         self.node.stage.spawn(async move {
-            let run_delay_micros = read.elapsed().as_micros().try_into().unwrap_or(u32::MAX);
+            // Probes come all the time, and must not keep the meter of an idle node awake.
+            let stall = share.as_ref().map(|_| exchange.node.stalls.recent()).unwrap_or_default();
+            let [run_delay_micros, stall_micros] =
+                [read.elapsed(), stall].map(|wait| wait.as_micros().try_into().unwrap_or(u32::MAX));
             let context = CallContext { actor: &actor, deadline: read + Duration::from_millis(timeout_ms.into()) };
             // Boxed, or it would be copied by each wrapper, and several times more by the spawn.
             let work = Box::pin(exchange.node.dispatcher.dispatch(call, &cluster_id, sender, context));
@@ -127,7 +132,7 @@ impl Exchange {
                     Err(_) => reply = Refusal::answer_dropped(has_effect).into(),
                 }
             }
-            let response = ExchangeResponse { id, run_delay_micros, reply: Some(reply) };
+            let response = ExchangeResponse { id, run_delay_micros, stall_micros, reply: Some(reply) };
             // If the peer has gone, its caller will retry and find the result.
             large_replies.as_ref().unwrap_or(&exchange.replies).send(party, response).await;
         });

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::stream_limits::MAX_STREAMS;
+use super::{ReadAhead, stream_limits::MAX_STREAMS};
 use crate::Party;
 
 /// Every request has its connection's among its extensions.
@@ -19,6 +19,7 @@ pub struct Caller {
     pub(super) dismissed: CancellationToken,
     /// Woken when the stream limit changes.
     pub(super) writer: AtomicWaker,
+    pub read_ahead: ReadAhead,
 }
 
 #[derive(Default)]
@@ -26,6 +27,7 @@ pub(super) struct Activity {
     /// It has shown that it speaks HTTP.
     pub(super) has_greeted: bool,
     pub(super) last_call: Option<Instant>,
+    pub(super) last_duration: Duration,
     pub(super) in_progress: u32,
     /// In the present round of `StreamLimits`.
     pub(super) calls: u32,
@@ -40,7 +42,7 @@ pub(super) struct Activity {
 }
 
 /// A call that has no answer yet.
-pub(super) struct InProgress(Arc<Caller>);
+pub(super) struct InProgress(Arc<Caller>, Instant);
 
 /// An answer that waits for its caller to read it.
 pub struct Unsent(Arc<Caller>);
@@ -48,8 +50,8 @@ pub struct Unsent(Arc<Caller>);
 impl Caller {
     pub(super) fn new(number: u64, stream_limit: u32) -> Arc<Self> {
         let activity = Mutex::new(Activity { stream_limit, stream_ceiling: MAX_STREAMS, ..Activity::default() });
-        let (dismissed, writer) = Default::default();
-        Arc::new(Self { number, party: Party::of(("connection", number)), activity, dismissed, writer })
+        let (dismissed, writer, read_ahead) = Default::default();
+        Arc::new(Self { number, party: Party::of(("connection", number)), activity, dismissed, writer, read_ahead })
     }
 
     pub fn party(&self) -> Party {
@@ -61,7 +63,7 @@ impl Caller {
         (it.has_greeted, it.last_call) = (true, Some(now));
         (it.in_progress, it.calls) = (it.in_progress + 1, it.calls.wrapping_add(1));
         it.most_in_progress = it.most_in_progress.max(it.in_progress);
-        InProgress(self.clone())
+        InProgress(self.clone(), now)
     }
 
     /// Keep the result until the answer is written. A caller that stops reading is then disconnected.
@@ -82,7 +84,8 @@ impl Caller {
 
 impl Drop for InProgress {
     fn drop(&mut self) {
-        self.0.activity.lock().in_progress -= 1;
+        let mut it = self.0.activity.lock();
+        (it.in_progress, it.last_duration) = (it.in_progress - 1, self.1.elapsed());
     }
 }
 

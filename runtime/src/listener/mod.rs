@@ -3,6 +3,7 @@
 mod caller;
 mod connection;
 mod limited_io;
+mod read_ahead;
 mod roster;
 mod stream_limits;
 
@@ -16,8 +17,16 @@ use tokio::{
 };
 use tonic::service::Routes;
 
-pub use self::caller::{Caller, Unsent};
-use self::{connection::Server, roster::Roster, stream_limits::StreamLimits};
+pub use self::{
+    caller::{Caller, Unsent},
+    read_ahead::Page,
+};
+use self::{
+    connection::Server,
+    read_ahead::ReadAhead,
+    roster::Roster,
+    stream_limits::{MAX_STREAMS, STREAMS_AT_REST, StreamLimits},
+};
 use crate::{Security, Stage};
 
 /// When the process is out of file descriptors, accepting again at once would spin.
@@ -76,12 +85,13 @@ impl Listener {
     pub fn serve(self, routes: Routes, stage: &Stage) {
         let Self { port, socket, security, max_connections, max_age } = self;
         let stream_limits = (port == Port::Public).then(|| StreamLimits::start(stage));
+        let first_stream_limit = if stream_limits.is_some() { STREAMS_AT_REST } else { MAX_STREAMS };
         let server = Arc::new(Server::new(port, routes, security, max_age, stream_limits));
         let (roster, connections) = (Roster::new(port, max_connections), stage.clone());
         let accept_all = async move {
             loop {
                 let tcp = accept(&socket).await;
-                if let Some(seat) = roster.seat().await {
+                if let Some(seat) = roster.seat(first_stream_limit).await {
                     connections.spawn(server.clone().serve(tcp, seat, connections.child_token()));
                 }
             }

@@ -16,10 +16,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{
-    Caller, Port,
-    stream_limits::{MAX_STREAMS, STREAMS_AT_REST},
-};
+use super::{Caller, Port};
 use crate::telemetry::counter;
 
 const MAKE_WAY_WITHIN: Duration = Duration::from_secs(1);
@@ -47,13 +44,12 @@ impl Roster {
     }
 
     /// `None` if every connection is busy.
-    pub(super) async fn seat(self: &Arc<Self>) -> Option<Seat> {
+    pub(super) async fn seat(self: &Arc<Self>, stream_limit: u32) -> Option<Seat> {
         if self.seats.available_permits() == 0 {
             self.shed.add(1, &[KeyValue::new("port", format!("{:?}", self.port).to_lowercase())]);
             self.most_idle()?.dismissed.cancel();
         }
         let permit = timeout(MAKE_WAY_WITHIN, self.seats.clone().acquire_owned()).await.ok()?.ok()?;
-        let stream_limit = if self.port == Port::Public { STREAMS_AT_REST } else { MAX_STREAMS };
         let caller = Caller::new(self.accepted.fetch_add(1, Relaxed), stream_limit);
         self.callers.lock().insert(caller.number, caller.clone());
         Some(Seat { caller, roster: self.clone(), _permit: permit })

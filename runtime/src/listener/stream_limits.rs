@@ -16,7 +16,7 @@ use tokio::{sync::Notify, time::sleep};
 
 use super::Caller;
 use crate::{
-    Pass, Stage, Worker,
+    CpuWait, Pass, Stage, Stalls, Worker,
     load::{RunDelays, Verdict},
     telemetry::observe_gauge,
 };
@@ -33,6 +33,7 @@ pub(super) struct StreamLimits(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     delays: Mutex<RunDelays>,
+    stalls: Stalls,
     /// Those that have made a call in this round, or whose limits are not yet back at rest.
     watched: Mutex<Vec<Weak<Caller>>>,
     has_callers: Notify,
@@ -40,7 +41,7 @@ struct Shared {
 
 impl StreamLimits {
     pub(super) fn start(stage: &Stage) -> Self {
-        let limits = Self::default();
+        let limits = Self(Arc::new(Shared { stalls: Stalls::start(stage), ..Shared::default() }));
         let observed = limits.clone();
         observe_gauge(
             ("homeward.held_back_connections", ""),
@@ -60,10 +61,15 @@ impl StreamLimits {
         limits
     }
 
-    /// `delay` is how long one of the caller's calls has waited to be run.
-    pub(super) fn note(&self, caller: &Arc<Caller>, delay: Duration) {
-        self.0.delays.lock().note(delay);
-        if !mem::replace(&mut caller.activity.lock().is_watched, true) {
+    /// `run_delay` is how long one of the caller's calls has waited to be run.
+    pub(super) fn note(&self, caller: &Arc<Caller>, run_delay: Duration) {
+        let (was_watched, last_duration) = {
+            let mut it = caller.activity.lock();
+            (mem::replace(&mut it.is_watched, true), it.last_duration)
+        };
+        let wait = CpuWait { run_delay, stall: self.0.stalls.recent() };
+        self.0.delays.lock().note(wait.of_call_that_took(last_duration));
+        if !was_watched {
             self.0.watched.lock().push(Arc::downgrade(caller));
             self.0.has_callers.notify_one();
         }
