@@ -17,7 +17,8 @@ use tokio::{
 
 use crate::{Pass, Stage, Worker};
 
-const SAMPLE: Duration = Duration::from_millis(20);
+/// Well below a CPU limit's period, or a sample could end just as the next turn begins.
+const SAMPLE: Duration = Duration::from_millis(5);
 /// About how often a call waits to be run, from its arrival to its answer.
 const WAITS_PER_CALL: u32 = 8;
 
