@@ -8,7 +8,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=homeward");
     let mut compiler = protox::Compiler::new(["."])?;
     compiler.include_source_info(true).include_imports(true);
-    compiler.open_files(["homeward/v1/order_service.proto", "homeward/admin/v1/admin_service.proto"])?;
+    compiler.open_files([
+        "homeward/v1/order_service.proto",
+        "homeward/v1/claim_service.proto",
+        "homeward/admin/v1/admin_service.proto",
+    ])?;
     // Written before the peer service is added: reflection shows only what callers may use.
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out_dir.join("public_descriptors.bin"), compiler.encode_file_descriptor_set())?;

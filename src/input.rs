@@ -12,13 +12,17 @@ use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
 /// A file's text; `-` is standard input.
 pub(crate) fn read_input(path: &Path) -> anyhow::Result<String> {
+    String::from_utf8(read_bytes(path)?).with_context(|| format!("cannot read {} as UTF-8", path.display()))
+}
+
+pub(crate) fn read_bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
     const MAX_MIB: u64 = 256;
     let read = || {
         let source: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-        let mut source = source.take((MAX_MIB << 20) + 1);
-        let text = io::read_to_string(&mut source);
+        let (mut source, mut bytes) = (source.take((MAX_MIB << 20) + 1), Vec::new());
+        source.read_to_end(&mut bytes)?;
         ensure!(source.limit() > 0, "it is larger than {MAX_MIB} MiB; split it");
-        Ok(text?)
+        Ok(bytes)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
 }

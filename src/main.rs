@@ -1,6 +1,7 @@
 //! The `homeward` command: a module per noun, and no business rules.
 
 mod audit;
+mod claim;
 mod console;
 mod customer;
 mod dev;
@@ -80,6 +81,9 @@ enum Command {
     /// Find and settle payments whose outcome is unknown, and compare orders with the provider
     #[command(subcommand)]
     Reconcile(reconcile::Command),
+    /// Find and settle claims, and requests through the proxy, whose outcome is unknown
+    #[command(subcommand)]
+    Claim(claim::Command),
     /// Add, change and list the places that orders' events go to
     #[command(subcommand)]
     Subscription(subscription::Command),
@@ -111,6 +115,8 @@ enum Command {
     Router(homeward_router::Settings),
     /// Run a region node over its region's Postgres
     Node(Box<homeward_region_node::Settings>),
+    /// Run a reverse proxy that gives any HTTP service idempotency keys
+    Proxy(Box<homeward_proxy::Settings>),
     /// Print a script that completes commands and flags in your shell
     Completions {
         #[arg(ignore_case = true)]
@@ -142,6 +148,7 @@ fn runtime_for(command: &Command) -> io::Result<Runtime> {
     let threads = match command {
         Command::Router(settings) => settings.process.threads,
         Command::Node(settings) => settings.process.threads,
+        Command::Proxy(settings) => settings.process.threads,
         // The cluster under test may need the other half.
         Command::Loadtest(_) => Some(share_of_cores(2)),
         _ => None,
@@ -173,6 +180,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Rebalance(args) => rebalance::run(args).await,
         Command::Verify(args) => verify::run(args).await,
         Command::Reconcile(command) => reconcile::run(command).await,
+        Command::Claim(command) => claim::run(command).await,
         Command::Subscription(command) => subscription::run(command).await,
         Command::Dlq(command) => dlq::run(command).await,
         Command::Replay(command) => replay::run(command).await,
@@ -188,6 +196,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Init(args) => init::run(args).await,
         Command::Router(settings) => homeward_router::run(settings).await,
         Command::Node(settings) => homeward_region_node::run(*settings).await,
+        Command::Proxy(settings) => homeward_proxy::run(*settings).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut settings::command::<Cli>(), "homeward", &mut script);

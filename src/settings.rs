@@ -10,7 +10,7 @@ use clap::{Arg, Command, Parser};
 use toml::{Table, Value};
 
 const PREFIX: &str = "HOMEWARD_";
-const SERVERS: [&str; 2] = ["router", "node"];
+const SERVERS: [&str; 3] = ["router", "node", "proxy"];
 const CONFIG: &str = "config";
 
 pub(crate) fn command<T: Parser>() -> Command {

@@ -69,13 +69,14 @@ fn plan_in_words(plan: &RepairSlotsResponse) -> String {
 fn result_in_words(result: &RepairSlotsResponse) -> String {
     let merged: usize = result.merges.iter().map(|merge| merge.slots.len()).sum();
     let row = |conflict: &MergeConflict| {
-        [conflict.kind().name(), &conflict.tenant_id, &conflict.order_id, &conflict.other_order_id].map(str::to_owned)
+        let subject = if conflict.claim.is_empty() { &conflict.order_id } else { &conflict.claim };
+        [conflict.kind().name(), &conflict.tenant_id, subject, &conflict.other_order_id].map(str::to_owned)
     };
     let conflicts = match result.conflicts.as_slice() {
         [] => "Nothing ran in both homes.".to_owned(),
         all => format!(
             "Look into each of these:\n\n{}",
-            table(&["CONFLICT", "TENANT", "ORDER", "OTHER ORDER"], all.iter().map(row))
+            table(&["CONFLICT", "TENANT", "ORDER OR CLAIM", "OTHER ORDER"], all.iter().map(row))
         ),
     };
     format!("{merged} slots were merged. {conflicts}{}", problems_in_words(result))

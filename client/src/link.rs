@@ -12,7 +12,7 @@ use homeward_proto::{
     levels,
     peer::{Describe, Description, Testimony, Traffic},
 };
-use homeward_runtime::{PeerRole, clock_offset, timeout_while_running, until_next_tick};
+use homeward_runtime::{clock_offset, timeout_while_running, until_next_tick};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -146,7 +146,7 @@ impl Link {
 
     async fn probe_until_silent(&self, connection: &Arc<Connection>, homes: &Homes) -> String {
         let (mut known_ownership_stamp, mut served_slots) = (None, Arc::<[Slot]>::default());
-        let own_region = if homes.security().role() == PeerRole::Node { &*homes.settings().region } else { "" };
+        let own_region = if homes.security().is_node() { &*homes.settings().region } else { "" };
         // While a node stays usable, it checks its own database's history.
         let mut passed: Option<Testimony> = None;
         loop {

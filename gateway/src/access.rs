@@ -11,6 +11,8 @@ use http::header::AUTHORIZATION;
 pub(crate) enum Action<'a> {
     /// Of this tenant.
     ChangeOrders(&'a str),
+    /// Also to read them, because a result is meant only for whoever asked for the work.
+    UseClaims(&'a str),
     ReadOrders(&'a str),
     ImportOrders(&'a str),
     EraseCustomer(&'a str),
@@ -18,7 +20,7 @@ pub(crate) enum Action<'a> {
     Inspect(&'a str),
     ReadCluster,
     ChangeCluster,
-    /// To settle payments, and decide where events go and what becomes of dead letters.
+    /// To settle payments and claims, and decide where events go and what becomes of dead letters.
     OperateOnEveryTenant,
     ApproveReplay,
     /// Of dead letters. An approver must see what a replay would send.
@@ -60,7 +62,7 @@ impl Bearer {
 
         let Some(identity) = &self.0 else { return Ok(()) };
         let (roles, tenant): (&[Role], _) = match action {
-            Action::ChangeOrders(tenant) => (&[Caller], Some(tenant)),
+            Action::ChangeOrders(tenant) | Action::UseClaims(tenant) => (&[Caller], Some(tenant)),
             Action::ReadOrders(tenant) => (&[Caller, Viewer, Operator, Approver], Some(tenant)),
             Action::ImportOrders(tenant) => (&[Caller, Operator], Some(tenant)),
             Action::EraseCustomer(tenant) => (&[Operator], Some(tenant)),

@@ -1,11 +1,14 @@
-//! The public gRPC services. Routers and region nodes serve the same ones: each checks a call, takes it to its home
+//! The public services, as gRPC and as HTTP. Routers and region nodes serve the same ones: each checks a call, takes it to its home
 //! and turns the reply into a status. Nothing here executes a command or touches a database.
 
 mod access;
 mod admin;
+mod admission;
+mod claims;
 mod health;
 mod orders;
 mod rate_limit;
+mod rest;
 mod stack;
 
 use std::{
@@ -16,7 +19,10 @@ use std::{
 
 use homeward_client::Homes;
 use homeward_proto::{
-    PUBLIC_DESCRIPTORS, admin::admin_service_server::AdminServiceServer, v1::order_service_server::OrderServiceServer,
+    PUBLIC_DESCRIPTORS,
+    admin::admin_service_server::AdminServiceServer,
+    claims::MAX_RESULT_BYTES,
+    v1::{claim_service_server::ClaimServiceServer, order_service_server::OrderServiceServer},
 };
 pub use homeward_proto::{letters_in_words, validation::check_command};
 use homeward_runtime::{FairQueue, Listener, Port, Stage};
@@ -28,12 +34,16 @@ use tonic::{
 pub use crate::admin::{Comparer, check_queue_url};
 use crate::{
     admin::Admin,
+    admission::Admission,
+    claims::Claims,
     orders::Orders,
     rate_limit::{RateLimits, TenantRate},
-    stack::{MAX_OPEN_REQUEST_BYTES, Stack, with_an_end},
+    stack::{Guarded, MAX_OPEN_REQUEST_BYTES, Stack, with_an_end},
 };
 
 const MAX_REQUEST_BYTES: usize = 256 * 1024;
+/// For a request that may hold the largest result of a claim.
+const MAX_BYTES_WITH_RESULT: usize = MAX_RESULT_BYTES + 4096;
 /// Longer deadlines are cut to these.
 const MAX_ORDER_CALL: Duration = Duration::from_secs(10);
 const MAX_ADMIN_CALL: Duration = Duration::from_secs(30);
@@ -54,11 +64,11 @@ pub struct GatewaySettings {
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = humantime::parse_duration)]
     max_connection_age: Duration,
 
-    /// Order calls in progress at once, shared fairly between tenants
+    /// Order and claim calls in progress at once, shared fairly between tenants
     #[arg(long, value_name = "CALLS", default_value = "4096")]
     max_in_flight: NonZeroU16,
 
-    /// Order calls a second that one tenant may make at this server
+    /// Order and claim calls a second that one tenant may make at this server
     #[arg(long, value_name = "CALLS", default_value = "10000")]
     tenant_rate: NonZeroU32,
 
@@ -78,9 +88,11 @@ macro_rules! reading {
 pub async fn serve(settings: &GatewaySettings, homes: Homes, stage: &Stage) -> anyhow::Result<()> {
     let (security, limits) = (homes.security().clone(), RateLimits::start(settings, stage));
     let stack = Stack::new(&homes)?;
-    let orders = Orders::new(homes.clone(), limits, settings.max_in_flight.get().into());
-    let orders = reading!(OrderServiceServer::new(orders), MAX_REQUEST_BYTES);
-    let admin = reading!(AdminServiceServer::new(Admin::new(homes.clone(), stage.clone())), MAX_REQUEST_BYTES);
+    let admission = Admission::new(homes.clone(), limits, settings.max_in_flight.get().into());
+    let orders = reading!(OrderServiceServer::new(Orders(admission.clone())), MAX_REQUEST_BYTES);
+    let claims = reading!(ClaimServiceServer::new(Claims(admission)), MAX_BYTES_WITH_RESULT);
+    let (orders, claims) = (stack.around(orders, None, MAX_ORDER_CALL), stack.around(claims, None, MAX_ORDER_CALL));
+    let admin = reading!(AdminServiceServer::new(Admin::new(homes.clone(), stage.clone())), MAX_BYTES_WITH_RESULT);
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(PUBLIC_DESCRIPTORS)
@@ -88,11 +100,17 @@ pub async fn serve(settings: &GatewaySettings, homes: Homes, stage: &Stage) -> a
             .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let routes = Routes::new(stack.around(orders, None, MAX_ORDER_CALL))
-        .add_service(stack.around(admin, Some(FairQueue::new(MAX_ADMIN_IN_FLIGHT, 0)), MAX_ADMIN_CALL))
+    let routes = Routes::new(orders.clone())
+        .add_service(claims.clone())
+        .add_service(stack.with_own_buffers().around(
+            admin,
+            Some(FairQueue::new(MAX_ADMIN_IN_FLIGHT, 0)),
+            MAX_ADMIN_CALL,
+        ))
         .add_service(with_an_end(reading!(health::service(homes, stage).await, MAX_OPEN_REQUEST_BYTES), stage))
         .add_service(with_an_end(reading!(reflection().build_v1()?, MAX_OPEN_REQUEST_BYTES), stage))
         .add_service(with_an_end(reading!(reflection().build_v1alpha()?, MAX_OPEN_REQUEST_BYTES), stage));
+    let routes = rest::add_routes(routes.into_axum_router(), Guarded::new(orders), Guarded::new(claims))?.into();
     let listener = Listener::bind(Port::Public, settings.listen, &security).await?;
     listener.with_limits(settings.max_connections.get().into(), settings.max_connection_age).serve(routes, stage);
     Ok(())

@@ -39,6 +39,7 @@ id_types! {
     ReplayId of Replay or InvalidId;
     AuditId of AuditEntry or InvalidId;
     ErasureId of Erasure or InvalidId;
+    AttemptId of ClaimAttempt or InvalidId;
 }
 
 #[derive(Debug, Default, PartialEq, Eq, thiserror::Error)]

@@ -7,7 +7,7 @@ mod ownership;
 mod rendezvous;
 mod slot;
 
-pub use id::{AuditId, ErasureId, Id, IdKind, InvalidId, InvalidOrderId, LetterId, OrderId, ReplayId};
+pub use id::{AttemptId, AuditId, ErasureId, Id, IdKind, InvalidId, InvalidOrderId, LetterId, OrderId, ReplayId};
 pub use ownership::OwnershipMap;
 pub use rendezvous::{PlacementError, place};
 pub use slot::Slot;

@@ -48,7 +48,7 @@ peer_calls! {
         CommitTopology(peer::CommitTopology), AnnounceTopology(peer::AnnounceTopology), BeginMove(peer::BeginMove),
         AppendAudit(peer::AppendAudit), StoreLetter(peer::StoreLetter), StoreReplay(peer::StoreReplay),
         ConfirmMark(peer::ConfirmMark), ReleaseReference(peer::ReleaseReference),
-        FinishAdminRequest(peer::FinishAdminRequest), StoreErasure(peer::StoreErasure);
+        FinishAdminRequest(peer::FinishAdminRequest), StoreErasure(peer::StoreErasure), ResolveClaim(peer::ResolveClaim);
     AdminRequestClaim(peer::AdminRequestClaim) answers ClaimAdminRequest(peer::ClaimAdminRequest);
     Merged(peer::Merged) answers YieldSlots(peer::YieldSlots), MergeRows(peer::MergeRows);
     ScannedAudit(peer::ScannedAudit) answers ScanAudit(peer::ScanAudit);
@@ -66,6 +66,12 @@ peer_calls! {
     CapturePayment(v1::CapturePaymentResponse) answers CapturePayment(v1::CapturePaymentRequest);
     AmendOrder(v1::AmendOrderResponse) answers AmendOrder(v1::AmendOrderRequest);
     ImportOrder(v1::ImportOrderResponse) answers ImportOrder(v1::ImportOrderRequest);
+    Claim(v1::ClaimResponse) answers Claim(v1::ClaimRequest);
+    RenewClaim(v1::RenewResponse) answers RenewClaim(v1::RenewRequest);
+    ReleaseClaim(v1::ReleaseResponse) answers ReleaseClaim(v1::ReleaseRequest);
+    CompleteClaim(v1::CompleteResponse) answers CompleteClaim(v1::CompleteRequest);
+    GetClaim(v1::GetClaimResponse) answers GetClaim(v1::GetClaimRequest);
+    ScannedClaims(peer::ScannedClaims) answers ScanClaims(peer::ScanClaims);
     ErasedInSlots(peer::ErasedInSlots) answers EraseInSlots(peer::EraseInSlots);
     ScannedErasures(peer::ScannedErasures) answers ScanErasures(peer::ScanErasures);
     ReopenedErasures(admin::ReapplyErasuresResponse) answers ReopenErasures(peer::ReopenErasures);
@@ -96,7 +102,7 @@ impl Call {
         matches!(self, Self::BeginMove(_) | Self::Chunk(_) | Self::CompareSlots(_) | Self::MergeRows(_))
     }
 
-    /// Whether it is a command about an order. Those count as traffic, and answer `PROCESSING` when they are late.
+    /// Whether it is a command about an order or a claim. Those count as traffic, and answer `PROCESSING` when they are late.
     pub fn is_command(&self) -> bool {
         matches!(
             self,
@@ -110,6 +116,11 @@ impl Call {
                 | Self::ImportOrder(_)
                 | Self::Reconcile(_)
                 | Self::RunMessage(_)
+                | Self::Claim(_)
+                | Self::RenewClaim(_)
+                | Self::ReleaseClaim(_)
+                | Self::CompleteClaim(_)
+                | Self::ResolveClaim(_)
         )
     }
 }

@@ -1,7 +1,7 @@
 //! Protobuf's JSON form of the public messages.
 
 use prost::Name;
-use prost_reflect::{DynamicMessage, Kind, MessageDescriptor, SerializeOptions};
+use prost_reflect::{DynamicMessage, Kind, MessageDescriptor, MethodDescriptor, SerializeOptions};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _, ser};
 use serde_json::{Error, Value};
 use serde_path_to_error::{Segment, Track};
@@ -9,47 +9,75 @@ use serde_path_to_error::{Segment, Track};
 use crate::descriptors;
 
 /// With the field names of the `.proto` files, and no field left out.
+const FORM: SerializeOptions = SerializeOptions::new().use_proto_field_name(true).skip_default_fields(false);
+
 pub struct Json<'a, T>(pub &'a T);
 
 impl<T: Name> Serialize for Json<'_, T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let descriptor = descriptor::<T>().map_err(ser::Error::custom)?;
         let message = DynamicMessage::decode(descriptor, &*self.0.encode_to_vec()).map_err(ser::Error::custom)?;
-        let options = SerializeOptions::new().use_proto_field_name(true).skip_default_fields(false);
-        message.serialize_with_options(serializer, &options)
+        message.serialize_with_options(serializer, &FORM)
     }
+}
+
+/// The JSON of an encoded message.
+pub fn of_encoded(descriptor: MessageDescriptor, bytes: &[u8]) -> Result<Vec<u8>, Error> {
+    let mut json = serde_json::Serializer::new(Vec::with_capacity(1024));
+    DynamicMessage::decode(descriptor, bytes).map_err(Error::custom)?.serialize_with_options(&mut json, &FORM)?;
+    Ok(json.into_inner())
+}
+
+/// `name` is such as `homeward.v1.OrderService/CreateOrder`.
+pub fn rpc_named(name: &str) -> Option<MethodDescriptor> {
+    let (service, rpc) = name.split_once('/')?;
+    descriptors::THIS_RELEASE.get_service_by_name(service)?.methods().find(|each| each.name() == rpc)
 }
 
 pub fn to_value<T: Name>(message: &T) -> Result<Value, Error> {
     serde_json::to_value(Json(message))
 }
 
-/// Accepts both of protobuf's spellings of a field name. Unlike protobuf, it refuses `null` for a number.
 pub fn from_str<T: Name + Default>(text: &str) -> Result<T, Error> {
+    parse(&descriptor::<T>()?, text)?.transcode_to().map_err(Error::custom)
+}
+
+/// Accepts both of protobuf's spellings of a field name. Unlike protobuf, it refuses `null` for a number.
+pub fn parse(descriptor: &MessageDescriptor, text: &str) -> Result<DynamicMessage, Error> {
     let text = text.trim_start_matches('\u{feff}');
     // From the text, so that an error has its line.
-    let message = transcode(&mut serde_json::Deserializer::from_str(text))?;
-    refuse_null_numbers(&serde_json::from_str(text)?, &descriptor::<T>()?, "").map(|()| message)
+    let mut json = serde_json::Deserializer::from_str(text);
+    let message = deserialize(descriptor, &mut json)?;
+    json.end()?;
+    if text.contains("null") {
+        refuse_null_numbers(&serde_json::from_str(text)?, descriptor, "")?;
+    }
+    Ok(message)
 }
 
 pub fn read<'a, T: Name + Default>(json: impl Deserializer<'a, Error = Error>) -> Result<T, Error> {
-    let json = Value::deserialize(json)?;
-    let message = transcode(&json)?;
-    refuse_null_numbers(&json, &descriptor::<T>()?, "").map(|()| message)
+    parse_value(&descriptor::<T>()?, &Value::deserialize(json)?)?.transcode_to().map_err(Error::custom)
+}
+
+pub fn parse_value(descriptor: &MessageDescriptor, json: &Value) -> Result<DynamicMessage, Error> {
+    let message = deserialize(descriptor, json)?;
+    refuse_null_numbers(json, descriptor, "").map(|()| message)
 }
 
 /// An error names the field in which it was found.
-fn transcode<'a, T: Name + Default>(json: impl Deserializer<'a, Error = Error>) -> Result<T, Error> {
+fn deserialize<'a>(
+    descriptor: &MessageDescriptor,
+    json: impl Deserializer<'a, Error = Error>,
+) -> Result<DynamicMessage, Error> {
     let mut track = Track::new();
     let message =
-        DynamicMessage::deserialize(descriptor::<T>()?, serde_path_to_error::Deserializer::new(json, &mut track));
+        DynamicMessage::deserialize(descriptor.clone(), serde_path_to_error::Deserializer::new(json, &mut track));
     let path = track.path();
-    let message = message.map_err(|error| match path.iter().next_back() {
+    message.map_err(|error| match path.iter().next_back() {
         None | Some(Segment::Unknown) if path.iter().len() < 2 => error,
         // The parser finds the line and column again at the end of the text.
         _ => Error::custom(format_args!("{}: {error}", path.to_string().trim_end_matches(".?"))),
-    })?;
-    message.transcode_to().map_err(Error::custom)
+    })
 }
 
 /// Exports write `null` for an empty cell, and protobuf would read that as a price of zero.

@@ -1,8 +1,10 @@
 //! Homeward's wire contract: the generated messages and services, the rules for a request, and the errors that callers see.
 
 mod calls;
+pub mod claims;
 mod codec;
 mod descriptors;
+pub mod http;
 pub mod json;
 pub mod levels;
 mod messages;
@@ -37,5 +39,5 @@ pub use messages::{
 };
 pub use peer::{Reason, Refusal, Violation, exchange_request::Call, exchange_response::Reply};
 
-/// The encoded `FileDescriptorSet` of the order and admin services.
+/// The encoded `FileDescriptorSet` of the order, claim and admin services.
 pub const PUBLIC_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public_descriptors.bin"));

@@ -3,7 +3,7 @@
 use crate::{
     admin::{ConflictKind, DifferenceKind, ErrorClass, LetterState, LossKind, ReplayResult, ReplayState, Seen},
     peer::{Phase, Reason},
-    v1::{AdjustmentKind, DisputeState, KeyState, OrderStatus, PaymentState, RefundState},
+    v1::{AdjustmentKind, ClaimState, DisputeState, KeyState, OrderStatus, PaymentState, RefundState},
 };
 
 macro_rules! name_values_of {
@@ -28,7 +28,7 @@ macro_rules! name_values_of {
 
 name_values_of!(Reason, KeyState, OrderStatus, PaymentState, Phase, LossKind, ConflictKind);
 name_values_of!(Seen, DifferenceKind, ErrorClass, LetterState, ReplayState, ReplayResult);
-name_values_of!(AdjustmentKind, DisputeState, RefundState);
+name_values_of!(AdjustmentKind, ClaimState, DisputeState, RefundState);
 
 #[cfg(test)]
 mod tests {

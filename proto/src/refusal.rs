@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, fmt, time::Duration};
 
-use tonic::{Code, Status};
+use tonic::{Code, Status, metadata::MetadataValue};
 use tonic_types::{ErrorDetails, FieldViolation, StatusExt};
 
 use crate::{Reason, Refusal, Violation};
@@ -19,7 +19,7 @@ impl Reason {
             Self::InvalidRequest | Self::ParameterMismatch => Code::InvalidArgument,
             Self::Processing | Self::OutcomeUnknown => Code::Aborted,
             Self::DuplicateReference => Code::AlreadyExists,
-            Self::HomeUnavailable | Self::UpgradePending => Code::Unavailable,
+            Self::HomeUnavailable | Self::UpgradePending | Self::UpstreamUnavailable => Code::Unavailable,
             Self::Overloaded | Self::RateLimited => Code::ResourceExhausted,
             Self::Unauthenticated => Code::Unauthenticated,
             Self::PermissionDenied => Code::PermissionDenied,
@@ -30,6 +30,8 @@ impl Reason {
             | Self::InvalidTransition
             | Self::RefundFailed
             | Self::ActionRequired
+            | Self::ClaimLost
+            | Self::ResponseNotStored
             | Self::ClusterConflict => Code::FailedPrecondition,
             Self::OrderNotFound | Self::NotFound => Code::NotFound,
             Self::Internal | Self::Unspecified => Code::Internal,
@@ -41,10 +43,15 @@ impl Reason {
         match self {
             Self::Processing | Self::Overloaded | Self::RateLimited => Some(Duration::from_millis(250)),
             // A stock client makes five attempts. These span two seconds: enough for a node to restart.
-            Self::HomeUnavailable => Some(Duration::from_millis(500)),
+            Self::HomeUnavailable | Self::UpstreamUnavailable => Some(Duration::from_millis(500)),
             Self::OutcomeUnknown | Self::UpgradePending => Some(Duration::from_secs(2)),
             _ => None,
         }
+    }
+
+    /// Up to half as long again, so that callers who were refused together do not come back together.
+    pub(crate) fn draw_delay_ms(self) -> Option<u64> {
+        self.retry_after().map(|least| least.as_millis() as u64).map(|ms| rand::random_range(ms..ms + ms / 2))
     }
 }
 
@@ -126,9 +133,7 @@ impl From<Refusal> for Status {
             let violations = refusal.violations.into_iter().map(|v| FieldViolation::new(v.field, v.description));
             details.set_bad_request(violations.collect::<Vec<_>>());
         }
-        // Up to half as long again, so that callers who were refused together do not come back together.
-        let delay_ms =
-            reason.retry_after().map(|least| least.as_millis() as u64).map(|ms| rand::random_range(ms..ms + ms / 2));
+        let delay_ms = reason.draw_delay_ms();
         if let Some(delay_ms) = delay_ms {
             details.set_retry_info(Some(Duration::from_millis(delay_ms)));
         }
@@ -138,6 +143,8 @@ impl From<Refusal> for Status {
             message.push_str("...");
         }
         let mut status = Status::with_error_details(reason.code(), message, details);
+        // For clients that cannot decode the details.
+        status.metadata_mut().insert("homeward-reason", MetadataValue::from_static(reason.name()));
         if let Some(delay_ms) = delay_ms {
             status.metadata_mut().insert("grpc-retry-pushback-ms", delay_ms.into());
         }
@@ -162,6 +169,7 @@ mod tests {
         let refusal = Refusal::invalid("items[2].sku", "is required").with("order_id", "o-1");
         let status = Status::from(refusal.clone());
         assert_eq!(status.code(), Code::InvalidArgument);
+        assert_eq!(status.metadata().get("homeward-reason").unwrap(), "INVALID_REQUEST");
         assert_eq!(Refusal::from_status(&status), Some(refusal));
         assert_eq!(Refusal::from_status(&Status::unavailable("connection reset")), None);
     }

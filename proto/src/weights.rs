@@ -30,7 +30,7 @@ impl Call {
         weight_of(bytes.max(match self {
             Self::ScanOrders(_) | Self::ScanLetters(_) | Self::GetLetter(_) | Self::GetReplay(_) => 512 << 10,
             Self::ScanAudit(_) | Self::ScanCommands(_) | Self::ScanReplays(_) | Self::ReportSlots(_) => 128 << 10,
-            Self::ScanErasures(_) | Self::EraseInSlots(_) => 128 << 10,
+            Self::ScanErasures(_) | Self::EraseInSlots(_) | Self::ScanClaims(_) => 128 << 10,
             // Its task, and its connection to the provider.
             Self::CreateOrder(request) if request.payment.is_some() => 16 << 10,
             _ => 0,
@@ -65,6 +65,11 @@ impl Call {
             Self::ClaimReference(it) => &it.tenant_id,
             Self::ReadTimeline(it) => &it.tenant_id,
             Self::ConfirmHome(it) => &it.tenant_id,
+            Self::Claim(it) => &it.tenant_id,
+            Self::RenewClaim(it) => &it.tenant_id,
+            Self::ReleaseClaim(it) => &it.tenant_id,
+            Self::CompleteClaim(it) => &it.tenant_id,
+            Self::GetClaim(it) => &it.tenant_id,
             Self::RunMessage(run) => match &run.command {
                 Some(Command::Create(it)) => &it.tenant_id,
                 Some(Command::Cancel(it)) => &it.tenant_id,

@@ -6,7 +6,7 @@
 //! Dependencies point one way, from the top of this list to its end:
 //!
 //! - `peer` takes each call to its use case.
-//! - `commands` runs orders and payments, and `messaging` sends events and takes commands from a queue.
+//! - `commands` runs orders, payments and claims, and `messaging` sends events and takes commands from a queue.
 //! - `removal` erases customers, and deletes what is past its retention.
 //! - `ownership` knows which slots are served here, and moves them.
 //! - `store` has all the SQL.
@@ -31,7 +31,7 @@ use homeward_client::Homes;
 use homeward_runtime::{Lifecycle, Listener, PeerRole, Port};
 
 use crate::{
-    commands::{Commands, Queries},
+    commands::{Claims, Commands, Queries},
     ownership::{
         membership::{Membership, Monitor, SelfCheck, WriteCheck},
         moves::Moves,
@@ -59,18 +59,13 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let membership = Arc::new(Membership::new(database.clone(), homes.clone(), settings.spare, may_migrate));
     let upgrade = Upgrade::start(database.clone(), membership.clone(), may_migrate, &background);
     let moves = Moves::start(database.clone(), homes.clone(), membership.clone(), settings.freeze_timeout, &background);
-    let commands = Commands::start(
-        CommandSettings {
-            payments: &settings.payments,
-            key_retention: settings.key_retention,
-            write_lanes: settings.database.write_lanes,
-        },
-        database.clone(),
-        homes.clone(),
-        membership.clone(),
-        drivers,
-        &background,
-    )?;
+    let engine = CommandSettings {
+        payments: &settings.payments,
+        key_retention: settings.key_retention,
+        write_lanes: settings.database.write_lanes,
+    };
+    let commands = Commands::start(engine, database.clone(), homes.clone(), membership.clone(), drivers, &background)?;
+    let claims = Claims::start(engine, database.clone(), membership.clone(), &background);
     if let Some(url) = &settings.messages.command_queue {
         homeward_gateway::check_queue_url(url).map_err(|fault| anyhow!("`command_queue` {fault}"))?;
     }
@@ -93,6 +88,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
             database,
             membership: membership.clone(),
             commands,
+            claims,
             outbox,
             letters,
             replays,

@@ -26,6 +26,7 @@ pub(crate) struct Metrics {
     pub(crate) stuck_commands: Gauge<u64>,
     pub(crate) unknown_outcomes: Gauge<u64>,
     pub(crate) oldest_unknown: Gauge<f64>,
+    pub(crate) unknown_claims: Gauge<u64>,
     pub(crate) provider_duration: Histogram<f64>,
     pub(crate) provider_rate_limits: Counter<u64>,
     pub(crate) provider_account_errors: Counter<u64>,
@@ -69,6 +70,10 @@ pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
         .f64_gauge("homeward.oldest_unknown_outcome")
         .with_description("The age of the oldest one")
         .with_unit("s")
+        .build(),
+    unknown_claims: meter()
+        .u64_gauge("homeward.unknown_claims")
+        .with_description("Claims that wait for an operator")
         .build(),
     provider_duration: seconds_histogram("homeward.provider.duration", "Calls to the payment provider"),
     provider_rate_limits: counter("homeward.provider.rate_limits", "Calls that the provider answered with 429"),

@@ -84,6 +84,7 @@ impl RetentionSettings {
 }
 
 /// What the command engine takes from the others.
+#[derive(Clone, Copy)]
 pub(crate) struct CommandSettings<'a> {
     pub(crate) payments: &'a PaymentSettings,
     pub(crate) key_retention: Duration,

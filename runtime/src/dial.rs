@@ -1,8 +1,9 @@
-//! Reaching a public port as a caller or an operator.
+//! Reaching a public port as a caller or an operator, and other servers by TLS.
 
 use std::{fs, path::Path};
 
 use anyhow::{Context, ensure};
+use rustls::{ClientConfig, RootCertStore};
 use tonic::{
     Request, Status,
     metadata::{AsciiMetadataValue, BinaryMetadataValue},
@@ -10,7 +11,10 @@ use tonic::{
     transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri},
 };
 
-use crate::{is_loopback, security::pem::PemFile};
+use crate::{
+    is_loopback,
+    security::pem::{PemFile, provider},
+};
 
 /// A channel whose calls carry their sender's credentials.
 pub type Authorized = InterceptedService<Channel, Credentials>;
@@ -85,6 +89,17 @@ impl Credentials {
         // Without the certificate, because a client is cloned for every call.
         InterceptedService::new(channel, Self { authority: None, ..self.clone() })
     }
+}
+
+/// Trusts the authorities in a file, or else the system's.
+pub fn client_tls(ca_file: Option<&Path>) -> anyhow::Result<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    match ca_file {
+        Some(path) => roots = PemFile::read(path)?.roots()?,
+        None => _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
+    }
+    let config = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    Ok(config.with_root_certificates(roots).with_no_client_auth())
 }
 
 fn bearer_of(text: &str) -> Option<AsciiMetadataValue> {

@@ -1,4 +1,4 @@
-//! What both servers need and neither owns: listeners, TLS, identity, fair queues, telemetry, shutdown and the loop driver.
+//! What every server needs and none owns: listeners, TLS, identity, fair queues, telemetry, shutdown and the loop driver.
 
 mod dial;
 mod lifecycle;
@@ -12,13 +12,13 @@ mod worker;
 
 use std::time::SystemTime;
 
-pub use dial::{Authorized, Credentials};
+pub use dial::{Authorized, Credentials, client_tls};
 pub use lifecycle::{Lifecycle, Stage};
 pub use listener::{Caller, Listener, Page, Port, Unsent};
 pub use load::{CpuWait, FairQueue, Full, Lane, Party, Share, Stalls, timeout_while_running};
 pub use postgres_url::PostgresUrl;
 pub use security::{Identity, PeerRole, Role, Security, TokenError};
-pub use settings::{ProcessSettings, parse_share};
+pub use settings::{ProcessSettings, SecuritySettings, TlsSettings, parse_share};
 pub use worker::{Pass, Worker, until_next_tick};
 
 /// An error with its causes, on one line.

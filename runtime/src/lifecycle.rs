@@ -1,16 +1,19 @@
 //! Every task belongs to a stage. Stages stop one after another, so a call in flight keeps what it depends on.
 
+use std::{net::SocketAddr, time::Duration};
+
 use anyhow::bail;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    Listener, PeerRole, Port, ProcessSettings, Security,
+    Listener, PeerRole, Port, ProcessSettings, Security, TlsSettings,
     telemetry::{self, Telemetry},
 };
 
 pub struct Lifecycle {
-    settings: ProcessSettings,
+    drain_timeout: Duration,
+    metrics_listen: Option<SocketAddr>,
     telemetry: Telemetry,
     security: Security,
     /// The first one has this crate's own tasks.
@@ -22,11 +25,30 @@ pub struct Lifecycle {
 impl Lifecycle {
     /// Sets up telemetry, security and signals. Call it once, first.
     pub async fn start(settings: ProcessSettings, role: PeerRole, region: &str) -> anyhow::Result<Self> {
+        let secure = async |settings: &_, base: &_| Security::start(settings, role, base).await;
+        Self::start_as(role.name(), region, settings, secure).await
+    }
+
+    /// The same for a server that is no member of a cluster, and so has no peers and checks no tokens.
+    pub async fn start_outside(
+        settings: ProcessSettings<TlsSettings>,
+        name: &'static str,
+        region: &str,
+    ) -> anyhow::Result<Self> {
+        Self::start_as(name, region, settings, async |settings, base| Security::with_only_tls(settings, base)).await
+    }
+
+    async fn start_as<S: clap::Args>(
+        name: &'static str,
+        region: &str,
+        ProcessSettings { drain_timeout, security, telemetry, .. }: ProcessSettings<S>,
+        secure: impl AsyncFnOnce(&S, &Stage) -> anyhow::Result<Security>,
+    ) -> anyhow::Result<Self> {
         let (interrupt, terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let telemetry = Telemetry::start(&settings.telemetry, role, region)?;
+        let (metrics_listen, telemetry) = (telemetry.metrics_listen, Telemetry::start(&telemetry, name, region)?);
         let base = Stage::new(CancellationToken::new());
-        let security = Security::start(&settings.security, role, &base).await?;
-        Ok(Self { settings, telemetry, security, stages: vec![base], interrupt, terminate })
+        let security = secure(&security, &base).await?;
+        Ok(Self { drain_timeout, metrics_listen, telemetry, security, stages: vec![base], interrupt, terminate })
     }
 
     pub fn security(&self) -> Security {
@@ -47,7 +69,7 @@ impl Lifecycle {
         readiness: impl Fn() -> Result<(), String> + Send + Sync + 'static,
     ) -> anyhow::Result<()> {
         let (failed, draining) = (self.stages[0].failed.clone(), self.stage().stop);
-        if let Some(address) = self.settings.telemetry.metrics_listen {
+        if let Some(address) = self.metrics_listen {
             let readiness = move || if draining.is_cancelled() { Err("draining".to_owned()) } else { readiness() };
             let routes = telemetry::routes(self.telemetry.registry.clone(), readiness);
             Listener::bind(Port::Metrics, address, &self.security).await?.serve(routes, &self.stages[0]);
@@ -65,7 +87,7 @@ impl Lifecycle {
                 stage.tasks.wait().await;
             }
         };
-        if tokio::time::timeout(self.settings.drain_timeout, drain).await.is_err() {
+        if tokio::time::timeout(self.drain_timeout, drain).await.is_err() {
             tracing::warn!("stopping with work unfinished; callers will retry it");
         }
         self.telemetry.flush().await;

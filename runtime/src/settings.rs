@@ -1,7 +1,8 @@
 use std::{net::SocketAddr, num::NonZeroU8, path::PathBuf, time::Duration};
 
+/// `S` is the settings for security, of which a proxy has fewer than a router or a node.
 #[derive(Clone, Debug, clap::Args)]
-pub struct ProcessSettings {
+pub struct ProcessSettings<S: clap::Args = SecuritySettings> {
     /// How long calls in progress may take to finish after SIGTERM
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = humantime::parse_duration)]
     pub(crate) drain_timeout: Duration,
@@ -11,20 +12,30 @@ pub struct ProcessSettings {
     pub threads: Option<NonZeroU8>,
 
     #[command(flatten)]
-    pub(crate) security: SecuritySettings,
+    pub(crate) security: S,
     #[command(flatten)]
     pub(crate) telemetry: TelemetrySettings,
 }
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Security")]
-pub(crate) struct SecuritySettings {
+pub struct TlsSettings {
     /// This server's certificate chain, in PEM. With it, every listener uses TLS
     #[arg(long, value_name = "FILE")]
     pub(crate) tls_cert: Option<PathBuf>,
     /// Its private key, in PEM
     #[arg(long, value_name = "FILE")]
     pub(crate) tls_key: Option<PathBuf>,
+    /// Listen off loopback without TLS or without tokens. Anyone who can connect can then do anything
+    #[arg(long)]
+    pub(crate) insecure: bool,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Security")]
+pub struct SecuritySettings {
+    #[command(flatten)]
+    pub(crate) tls: TlsSettings,
     /// The authorities that sign routers' and nodes' certificates, in PEM
     #[arg(long, value_name = "FILE")]
     pub(crate) peer_ca: Option<PathBuf>,
@@ -47,10 +58,6 @@ pub(crate) struct SecuritySettings {
     /// A TOML file of more issuers, each with the paths of its claims and with grants by subject or group
     #[arg(long, value_name = "FILE")]
     pub(crate) token_issuers: Option<PathBuf>,
-
-    /// Listen off loopback without TLS or without tokens. Anyone who can connect can then do anything
-    #[arg(long)]
-    pub(crate) insecure: bool,
 }
 
 #[derive(Clone, Debug, clap::Args)]

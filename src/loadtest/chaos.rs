@@ -6,12 +6,12 @@ use anyhow::Context;
 use homeward_testbed::{
     ClusterFile,
     chaos::{Chaos, html_report},
-    load::{Load, LoadOptions},
+    load::{ClaimLoad, ClaimOptions, Load, LoadOptions},
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    judge,
+    after, judge,
     progress::Progress,
     report::{ChaosReport, Report},
 };
@@ -21,7 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(75);
 
 pub(super) async fn run(
     read_cluster: impl Fn() -> anyhow::Result<ClusterFile>,
-    options: LoadOptions,
+    (options, claim_options): (LoadOptions, ClaimOptions),
     stop: &CancellationToken,
     path: PathBuf,
 ) -> anyhow::Result<Report> {
@@ -30,26 +30,25 @@ pub(super) async fn run(
     let cluster = &read_cluster()?;
     let (seed, duration) = (options.seed, options.duration.unwrap_or_default());
     let chaos = Chaos::prepare(cluster).await?;
+    let claim_load = ClaimLoad::prepare(cluster, claim_options).await?;
+    let chaos = chaos.also_breaking(claim_load.proxies());
     let (plan, progress) = (chaos.plan(seed, duration).await?, Progress::new(duration));
     let load = Load::start(cluster, options, stop).await?;
     // Healing takes time, so a lane may run late. A fault after the load would prove little.
-    let no_more_faults = stop.child_token();
-    let end_with_the_load = async {
-        no_more_faults.run_until_cancelled(tokio::time::sleep(duration)).await;
-        no_more_faults.cancel();
-    };
-    let (record, faults, ()) =
-        tokio::join!(progress.follow(load), chaos.inflict(&plan, &no_more_faults), end_with_the_load);
+    let ended = after(duration, stop);
+    let (record, mut claims, faults) =
+        tokio::join!(progress.follow(load), claim_load.run(&ended), chaos.inflict(&plan, &ended));
     let faults = faults.context("a fault could not be made, or not be healed")?;
 
     progress.say("healing");
     let unfinished = chaos.heal(PATIENCE).await;
     // Read again, because a promotion gives a region another database.
-    let verdict = judge(&read_cluster()?, &record, &progress).await?.with_unfinished(unfinished);
+    let mut verdict = judge(&read_cluster()?, &record, &progress).await?.with_unfinished(unfinished);
+    claim_load.audit(&mut claims, &mut verdict).await?;
     page.write_all(html_report(seed, &record, &faults, &verdict).as_bytes())?;
     // After a violation the servers stay as they are, to be looked into.
     if verdict.passed() {
         chaos.finish().await?;
     }
-    Ok(Report { seed, summary: record.summary(), verdict, chaos: Some(ChaosReport { faults, report: path }) })
+    Ok(Report { seed, summary: record.summary(), verdict, chaos: Some(ChaosReport { faults, report: path, claims }) })
 }

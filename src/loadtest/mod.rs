@@ -1,20 +1,23 @@
 //! `homeward loadtest`: load, then an audit.
 
 mod chaos;
+mod claims;
 mod progress;
 mod report;
 
 use std::{
+    env,
     num::{NonZeroU16, NonZeroU32},
     path::PathBuf,
     process,
+    time::Duration,
 };
 
 use anyhow::{Context, ensure};
 use homeward_runtime::parse_share;
 use homeward_testbed::{
     ClusterFile,
-    load::{Load, LoadOptions, Record, Verdict, audit},
+    load::{ClaimOptions, Load, LoadOptions, Record, Verdict, audit},
     simulator::Simulator,
 };
 use tokio::signal::ctrl_c;
@@ -29,6 +32,24 @@ const INTERRUPTED: i32 = 130;
 const CHAOS_SHARE: f64 = 0.2;
 /// Of the paid orders: with a hold, with a challenge, and with refunds.
 const CHAOS_SHARE_OF_PAID: f64 = 0.4;
+/// For so many callers with orders, one makes claims, and one goes through the proxy.
+const CHAOS_CALLERS_PER_CLAIMANT: u16 = 8;
+const ONLY_FOR_ORDERS: [&str; 14] = [
+    "rate",
+    "replays",
+    "once",
+    "mint",
+    "http",
+    "payments",
+    "holds",
+    "challenges",
+    "refunds",
+    "references",
+    "changes",
+    "events",
+    "whole_life",
+    "chaos",
+];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -62,6 +83,15 @@ pub(crate) struct Args {
     /// Take keys from MintKeys, so that each order's home is its router's region
     #[arg(long)]
     mint: bool,
+    /// Create the orders by HTTP and JSON
+    #[arg(long)]
+    http: bool,
+    /// In place of orders, claim and complete
+    #[arg(long, conflicts_with_all = ONLY_FOR_ORDERS)]
+    claims: bool,
+    /// In place of orders, call a sample service through a proxy for each region, which this starts
+    #[arg(long, conflicts_with_all = ONLY_FOR_ORDERS)]
+    proxy: bool,
     /// Pay for this share of the orders, with test cards of which a tenth are declined
     #[arg(long, value_name = "0..1", num_args = 0..=1, default_missing_value = "1", value_parser = parse_share)]
     payments: Option<f64>,
@@ -86,7 +116,7 @@ pub(crate) struct Args {
     /// Take every order through its whole life: paid, with a reference of its own, shipped and delivered, with events
     #[arg(long, conflicts_with_all = ["payments", "references", "changes"])]
     whole_life: bool,
-    /// Break the local cluster meanwhile, then heal it. Turns on retries, events, and some of each kind of payment and change
+    /// Break the local cluster meanwhile, then heal it. Turns on retries, events, claims, the proxy, and some of each kind of payment and change
     #[arg(long)]
     chaos: bool,
     /// Where --chaos writes its HTML report [default: chaos.html in --dir]
@@ -105,11 +135,14 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let cluster = args.cluster_file()?;
     let (options, stop) = (args.load_options(&cluster), stop_on_interrupt());
+    if args.claims || args.proxy {
+        return claims::run(&cluster, args.claim_options()?, args.duration.into(), &stop, args.json).await;
+    }
     let report = match args.chaos {
         true => {
             chaos::run(
                 || args.cluster_file(),
-                options,
+                (options, args.claim_options()?),
                 &stop,
                 args.report.clone().unwrap_or(args.dir.join("chaos.html")),
             )
@@ -129,10 +162,26 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         }
     };
     if args.json { print(serde_json::to_string_pretty(&report)?) } else { print(&report) }?;
-    let violations: Vec<_> = report.verdict.violations.iter().map(ToString::to_string).collect();
-    ensure!(report.verdict.passed(), "the audit failed\n\n{}", violations.join("\n\n"));
+    check(&report.verdict)?;
     ensure!(report.summary.tally.orders > 0, "no order succeeded");
     Ok(())
+}
+
+fn check(verdict: &Verdict) -> anyhow::Result<()> {
+    let violations: Vec<_> = verdict.violations.iter().map(ToString::to_string).collect();
+    ensure!(verdict.passed(), "the audit failed\n\n{}", violations.join("\n\n"));
+    Ok(())
+}
+
+/// Cancelled when `duration` has passed, or with `stop`.
+fn after(duration: Duration, stop: &CancellationToken) -> CancellationToken {
+    let ended = stop.child_token();
+    let guard = ended.clone().drop_guard();
+    tokio::spawn(async move {
+        tokio::time::sleep(duration).await;
+        drop(guard);
+    });
+    ended
 }
 
 async fn judge(cluster: &ClusterFile, record: &Record, progress: &Progress) -> anyhow::Result<Verdict> {
@@ -152,6 +201,21 @@ impl Args {
         Ok(file)
     }
 
+    fn claim_options(&self) -> anyhow::Result<ClaimOptions> {
+        let callers = |is_asked: bool| match self.chaos {
+            true => self.concurrency.get().div_ceil(CHAOS_CALLERS_PER_CLAIMANT),
+            false => self.concurrency.get() * u16::from(is_asked),
+        };
+        Ok(ClaimOptions {
+            tenant: self.tenant.clone(),
+            direct_callers: callers(self.claims),
+            proxy_callers: callers(self.proxy),
+            retries: self.retries || self.chaos,
+            binary: env::current_exe()?,
+            logs: if self.cluster.is_some() { ".".into() } else { self.dir.join("logs") },
+        })
+    }
+
     fn load_options(&self, cluster: &ClusterFile) -> LoadOptions {
         let usual_share = match (self.whole_life, self.chaos) {
             (true, _) => 1.0,
@@ -168,6 +232,7 @@ impl Args {
             concurrency: self.concurrency,
             rate: self.rate,
             retries: self.retries || self.chaos,
+            http: self.http,
             mint: self.mint,
             replays: self.replays,
             once: self.once,

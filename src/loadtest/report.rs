@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 use homeward_testbed::{
     chaos::Fired,
-    load::{EventLag, Summary, Tally, Verdict},
+    load::{ClaimSummary, EventLag, Summary, Tally, Verdict},
 };
 use serde::Serialize;
 
@@ -25,6 +25,8 @@ pub(super) struct Report {
 pub(super) struct ChaosReport {
     pub(super) faults: Vec<Fired>,
     pub(super) report: PathBuf,
+    #[serde(flatten)]
+    pub(super) claims: ClaimSummary,
 }
 
 impl fmt::Display for Report {
@@ -66,9 +68,10 @@ impl fmt::Display for Report {
             let EventLag { events, event_p50_ms: p50, event_p99_ms: p99, event_max_ms: max } = lag;
             ("Events", format!("{events} arrived; ms after their commit: p50 {p50}, p99 {p99}, max {max}"))
         });
-        writeln!(f, "{}\n", facts(figures.into_iter().chain(events)))?;
+        let claims = self.chaos.as_ref().map(|chaos| ("Claims", claims_in_words(&chaos.claims)));
+        writeln!(f, "{}\n", facts(figures.into_iter().chain(events).chain(claims)))?;
 
-        if let Some(ChaosReport { faults, report }) = &self.chaos {
+        if let Some(ChaosReport { faults, report, .. }) = &self.chaos {
             let row = |each: &Fired| {
                 [format!("{:.1}", each.start_seconds), format!("{:.1}", each.end_seconds), each.fault.clone()]
             };
@@ -79,17 +82,26 @@ impl fmt::Display for Report {
                 report.display()
             )?;
         }
-        let counts = self.verdict.counts.iter().map(|(check, count)| [count.to_string(), check.description().into()]);
-        writeln!(f, "{}\n", table(&["FOUND", "VIOLATION"], counts))?;
-        if !self.verdict.skipped_checks.is_empty() {
-            writeln!(
-                f,
-                "Not checked, for want of URLs in the cluster file: {}.",
-                self.verdict.skipped_checks.join("; ")
-            )?;
-        }
-        write!(f, "The audit {}.", if self.verdict.passed() { "passed" } else { "FAILED" })
+        f.write_str(&verdict_in_words(&self.verdict))
     }
+}
+
+pub(super) fn claims_in_words(
+    ClaimSummary { claims, proxied, claims_per_second, unknown_claims, .. }: &ClaimSummary,
+) -> String {
+    format!(
+        "{claims}, {claims_per_second} a second; {proxied} through the proxy; {unknown_claims} unknown and then settled"
+    )
+}
+
+pub(super) fn verdict_in_words(verdict: &Verdict) -> String {
+    let counts = verdict.counts.iter().map(|(check, count)| [count.to_string(), check.description().into()]);
+    let skipped = match verdict.skipped_checks.as_slice() {
+        [] => String::new(),
+        checks => format!("Not checked, for want of URLs in the cluster file: {}.\n", checks.join("; ")),
+    };
+    let result = if verdict.passed() { "passed" } else { "FAILED" };
+    format!("{}\n\n{skipped}The audit {result}.", table(&["FOUND", "VIOLATION"], counts))
 }
 
 fn by_reason(errors: &BTreeMap<&str, u64>) -> String {

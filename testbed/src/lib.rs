@@ -11,8 +11,10 @@ mod database;
 mod http;
 pub mod issuers;
 pub mod load;
+mod proxies;
 pub mod proxy;
 pub mod simulator;
 
 pub use cluster_file::{ClusterFile, ControlEntry, PaymentsEntry, Pids, RegionEntry};
 pub use http::serve_http;
+pub use proxies::Proxies;

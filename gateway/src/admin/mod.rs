@@ -2,6 +2,7 @@
 
 mod audit;
 mod change;
+mod claims;
 mod dead_letters;
 mod erasures;
 mod init;
@@ -298,6 +299,25 @@ impl AdminService for Admin {
             audited.run(async move { payments::reconcile(&homes, &actor, request.into_inner(), deadline).await }),
         )
         .await
+    }
+
+    async fn list_unknown_claims(
+        &self,
+        request: Request<ListUnknownClaimsRequest>,
+    ) -> Result<Response<ListUnknownClaimsResponse>> {
+        let deadline = admit_reader_of(&request, &request.get_ref().tenant_id)?;
+        Ok(Response::new(claims::list(&self.homes, request.into_inner(), deadline).await?))
+    }
+
+    async fn resolve_claim(&self, request: Request<ResolveClaimRequest>) -> Result<Response<ResolveClaimResponse>> {
+        let what = claims::in_words(request.get_ref());
+        let audited =
+            self.admit_change(&request, Action::OperateOnEveryTenant, what, &request.get_ref().reason).await?;
+        let (homes, deadline, request) = (self.homes.clone(), deadline_of(&request), request.into_inner());
+        let found = claims::find(&homes, &request.id, deadline).await;
+        let audited = audited.about(found.as_ref().map_or("", |claim| &claim.tenant_id));
+        let resolve = async move { claims::resolve(&homes, request, found, deadline).await };
+        self.to_the_end(audited.run_and_describe(|_| resolve, claims::with_its_name)).await
     }
 
     async fn change_subscription(

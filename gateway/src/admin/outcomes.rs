@@ -45,6 +45,12 @@ impl Outcome for RefreshPaymentResponse {
     }
 }
 
+impl Outcome for ResolveClaimResponse {
+    fn remove_personal_data(&mut self) {
+        self.claim.iter_mut().for_each(|claim| claim.note.clear());
+    }
+}
+
 impl Outcome for RepairDeadLetterResponse {
     fn remove_personal_data(&mut self) {
         self.dead_letter.iter_mut().for_each(DeadLetter::remove_personal_data);

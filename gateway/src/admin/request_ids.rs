@@ -49,7 +49,7 @@ impl Change for FinishUpgradeRequest {}
 changes!(
     AcceptLossRequest, ChangeReplayRequest, ChangeSubscriptionRequest, ChangeTopologyRequest, DiscardDeadLettersRequest,
     ReconcileRequest, RefreshPaymentRequest, ReleaseReferenceRequest, RepairDeadLetterRequest, RepairSlotsRequest,
-    EraseCustomerRequest,
+    EraseCustomerRequest, ResolveClaimRequest,
     ReapplyErasuresRequest {
         fn clear_times(&mut self) {
             self.since = None;

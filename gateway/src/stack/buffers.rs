@@ -33,7 +33,7 @@ pub(super) struct WithinBuffers<S> {
     budget: FairQueue,
 }
 
-/// An answer's bytes, which HTTP/2 drops once it has written them.
+/// An answer's bytes, which the connection drops once it has written them.
 struct Charged {
     bytes: Bytes,
     _held: (Share, Unsent, Option<Page>),
@@ -45,9 +45,13 @@ impl AsRef<[u8]> for Charged {
     }
 }
 
+pub(super) fn buffer_budget() -> FairQueue {
+    FairQueue::new(BUDGET_KIB, 0)
+}
+
 impl<S> WithinBuffers<S> {
-    pub(super) fn new(inner: S) -> Self {
-        Self { inner, budget: FairQueue::new(BUDGET_KIB, 0) }
+    pub(super) fn new(inner: S, budget: FairQueue) -> Self {
+        Self { inner, budget }
     }
 }
 

@@ -19,7 +19,7 @@ use tonic::{
 use tower::{BoxError, Service, ServiceBuilder, service_fn, util::BoxCloneSyncService};
 
 use self::{
-    buffers::WithinBuffers,
+    buffers::{WithinBuffers, buffer_budget},
     deadline::WithDeadline,
     observe::{CallMetrics, Observe},
     rescue::Rescue,
@@ -29,18 +29,24 @@ pub(crate) use self::{
     observe::Replayed,
     open::{MAX_OPEN_REQUEST_BYTES, with_an_end},
 };
-use crate::access::Bearer;
+use crate::{access::Bearer, rest::Transcode};
 
-type Guarded = BoxCloneSyncService<Request<Body>, Response<Body>, Infallible>;
+pub(crate) type Guarded = BoxCloneSyncService<Request<Body>, Response<Body>, Infallible>;
 
+/// The services of one stack share its buffers.
 pub(crate) struct Stack {
     homes: Homes,
+    buffers: FairQueue,
     metrics: Arc<CallMetrics>,
 }
 
 impl Stack {
     pub(crate) fn new(homes: &Homes) -> anyhow::Result<Self> {
-        Ok(Self { homes: homes.clone(), metrics: Arc::new(CallMetrics::new(homes.clone())?) })
+        Ok(Self { homes: homes.clone(), buffers: buffer_budget(), metrics: Arc::new(CallMetrics::new(homes.clone())?) })
+    }
+
+    pub(crate) fn with_own_buffers(&self) -> Self {
+        Self { homes: self.homes.clone(), buffers: buffer_budget(), metrics: self.metrics.clone() }
     }
 
     /// `places` is for a service whose handlers take none themselves. Connections share it.
@@ -55,7 +61,7 @@ impl Stack {
             levels::admit_rpc(request.uri().path(), homes.level())?;
             Ok::<_, BoxError>(request)
         };
-        let in_a_place = move |mut service: S| {
+        let in_a_place = move |mut service: Transcode<S>| {
             let places = places.clone();
             service_fn(move |request: Request<Body>| {
                 let caller = request.extensions().get::<Arc<Caller>>();
@@ -63,7 +69,7 @@ impl Stack {
                 let call = service.call(request);
                 async move {
                     let _place = place.transpose().map_err(|_| too_many_calls())?;
-                    Ok::<_, BoxError>(call.await?)
+                    call.await
                 }
             })
         };
@@ -77,9 +83,11 @@ impl Stack {
             .filter(admit)
             // Above the buffers, so that a caller who never finishes sending gives its part back.
             .layer_fn(move |inner| WithDeadline::new(inner, max_duration))
-            .layer_fn(WithinBuffers::new)
+            .layer_fn(|inner| WithinBuffers::new(inner, self.buffers.clone()))
             .map_future(move |call| levels::OF_THIS_CALL.scope(gate.level(), call))
             .layer_fn(in_a_place)
+            // Innermost, so that JSON is read and written within every limit.
+            .layer_fn(Transcode)
             .named_layer(service)
     }
 }

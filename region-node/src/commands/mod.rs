@@ -9,6 +9,7 @@
 //! `Recovery` goes on from there.
 
 mod abandon;
+mod claims;
 mod comparisons;
 mod driver;
 mod effects;
@@ -34,7 +35,7 @@ use homeward_proto::{Reason, Refusal, levels, v1::PaymentState, weights::weight_
 use homeward_runtime::{FairQueue, Party, Share, Stage};
 use prost::Message;
 
-pub(crate) use self::queries::Queries;
+pub(crate) use self::{claims::Claims, queries::Queries};
 use self::{
     comparisons::Comparisons,
     recovery::Recovery,
@@ -62,7 +63,7 @@ pub(crate) struct Shared {
     provider: Option<Stripe>,
     writer: Batcher<Save>,
     lookups: Batcher<Lookup>,
-    claims: Batcher<Claim>,
+    references: Batcher<Claim>,
     renewals: Batcher<Renewal>,
     /// How many creates in a row have been retries, as most are after an outage.
     replays_in_a_row: AtomicUsize,
@@ -91,7 +92,7 @@ impl Commands {
             provider: Stripe::new(payments, homes.clone())?,
             writer: Batcher::start(&database, write_lanes.into(), background),
             lookups: Batcher::start(&database, 2, background),
-            claims: Batcher::start(&database, 1, background),
+            references: Batcher::start(&database, 1, background),
             renewals: Batcher::start(&database, 1, background),
             replays_in_a_row: 0.into(),
             stage: drivers,

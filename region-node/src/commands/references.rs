@@ -35,7 +35,7 @@ impl Commands {
                 }
                 Some(order) => {
                     let claim = Claim { tenant: tenant.clone(), reference: reference.clone(), order, replaces };
-                    self.claims.call(claim, Some(deadline)).await???
+                    self.references.call(claim, Some(deadline)).await???
                 }
             };
             let was_fenced_out = contender.is_some() && (holder.is_none() || holder == replaces);

@@ -1,4 +1,4 @@
-//! Compacts expired keys to tombstones. It only saves space: a key answers `KEY_EXPIRED` swept or not.
+//! Compacts expired keys and claims to tombstones. It only saves space: a key answers `KEY_EXPIRED` swept or not.
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,12 +17,19 @@ pub(super) struct Sweeper {
     database: Database,
     membership: Arc<Membership>,
     rest: Duration,
-    head: Head,
+    next_key: Head,
+    next_claim: Head,
 }
 
 impl Sweeper {
     pub(super) fn new(database: Database, membership: Arc<Membership>, retention: Duration) -> Self {
-        Self { database, membership, rest: (retention / 2).min(LONGEST_REST), head: Head::default() }
+        Self {
+            database,
+            membership,
+            rest: (retention / 2).min(LONGEST_REST),
+            next_key: Head::default(),
+            next_claim: Head::default(),
+        }
     }
 }
 
@@ -33,7 +40,9 @@ impl Worker for Sweeper {
         if !self.membership.has_writable_slots() {
             return Ok(Pass::IdleFor(self.rest));
         }
-        let swept = store::keys::sweep(&mut self.database.connection().await?, &mut self.head, KEYS_PER_PASS).await?;
-        Ok(if swept > KEYS_PER_PASS / 2 { Pass::MoreWaiting } else { Pass::IdleFor(self.rest) })
+        let mut connection = self.database.connection().await?;
+        let keys = store::keys::sweep(&mut connection, &mut self.next_key, KEYS_PER_PASS).await?;
+        let claims = store::claims::sweep(&mut connection, &mut self.next_claim, KEYS_PER_PASS).await?;
+        Ok(if keys.max(claims) > KEYS_PER_PASS / 2 { Pass::MoreWaiting } else { Pass::IdleFor(self.rest) })
     }
 }

@@ -4,6 +4,7 @@
 //! return a `Decision`. The node carries decisions out, and so does the model in `model`, which checks that no order of
 //! events can charge twice.
 
+pub(crate) mod claim;
 mod command;
 mod decision;
 pub(crate) mod erasure;

@@ -17,7 +17,7 @@ use homeward_proto::{
 use super::{CallLog, admin_requests, audit};
 use crate::{
     call::{CallContext, CallError},
-    commands::{Commands, Queries},
+    commands::{Claims, Commands, Queries},
     messaging::{Letters, Outbox, Replays},
     ownership::{membership::Membership, moves::Moves, upgrade::Upgrade},
     removal::Erasures,
@@ -28,6 +28,7 @@ pub(crate) struct Dispatcher {
     pub(crate) database: Database,
     pub(crate) membership: Arc<Membership>,
     pub(crate) commands: Commands,
+    pub(crate) claims: Claims,
     pub(crate) queries: Queries,
     pub(crate) outbox: Arc<Outbox>,
     pub(crate) letters: Arc<Letters>,
@@ -57,7 +58,9 @@ impl Dispatcher {
         let rests_on_a_read = match &answer {
             // Its own commit was acknowledged.
             Ok(Reply::CreateOrder(created)) => created.replayed,
-            Ok(Reply::RecentCalls(_)) => false,
+            Ok(Reply::Claim(claimed)) => claimed.replayed,
+            Ok(Reply::CompleteClaim(completed)) => completed.replayed,
+            Ok(Reply::RenewClaim(_) | Reply::RecentCalls(_)) => false,
             Ok(_) => true,
             Err(CallError::Refused(refusal)) => {
                 !matches!(refusal.reason(), Reason::HomeUnavailable | Reason::Overloaded)
@@ -94,8 +97,20 @@ impl Dispatcher {
     }
 
     async fn dispatch_rest(&self, call: Call, context: CallContext<'_>) -> Result<Reply, CallError> {
-        let Self { database, membership, commands, queries, outbox, letters, replays, erasures, moves, calls, upgrade } =
-            self;
+        let Self {
+            database,
+            membership,
+            commands,
+            claims,
+            queries,
+            outbox,
+            letters,
+            replays,
+            erasures,
+            moves,
+            calls,
+            upgrade,
+        } = self;
         let deadline = context.deadline;
         Ok(match call {
             Call::CreateOrder(call) => self.create(*call, context).await?,
@@ -124,6 +139,14 @@ impl Dispatcher {
             Call::Reconcile(call) => commands.reconcile(*call, context).await?.into(),
             Call::ScanCommands(call) => commands.scan(*call).await?.into(),
             Call::ReadIntents(call) => commands.read_intents(*call).await?.into(),
+
+            Call::Claim(call) => claims.claim(*call, deadline).await?.into(),
+            Call::RenewClaim(call) => claims.renew(*call, deadline).await?.into(),
+            Call::ReleaseClaim(call) => claims.release(*call, deadline).await?.into(),
+            Call::CompleteClaim(call) => claims.complete(*call, deadline).await?.into(),
+            Call::GetClaim(call) => claims.get(*call, deadline).await?.into(),
+            Call::ScanClaims(call) => claims.scan(*call).await?.into(),
+            Call::ResolveClaim(call) => claims.resolve(*call, deadline).await?.into(),
 
             Call::ReadTimeline(call) => queries.timeline(*call).await?.into(),
             Call::GetOrder(call) => queries.get(*call).await?.into(),

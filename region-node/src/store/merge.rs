@@ -26,7 +26,8 @@ pub(crate) async fn with_open_commands(connection: &mut Connection, slots: &[i16
     Ok(connection.query_one(sql, &[&slots]).await?.get(0))
 }
 
-/// Adds the rows that are missing here. Of a row that both have, this one stays, except for an order's newer version.
+/// Adds the rows that are missing here. Of a row that both have, this one stays, except for an order's newer version,
+/// and for a claim that knows less than the other.
 /// `Contended` if a command is open here on one of the orders.
 pub(crate) async fn add_missing(
     connection: &mut Connection,
@@ -45,6 +46,7 @@ pub(crate) async fn add_missing(
             tenant_id: row.get(0),
             order_id: row.get(1),
             other_order_id: row.get(2),
+            claim: row.try_get("claim").unwrap_or_default(),
         });
     }
     let mut half_erased = Vec::new();
@@ -65,6 +67,11 @@ pub(crate) async fn add_missing(
             "delete from orders t using {sent} where (t.slot, t.id) = (sent.slot, sent.id) and t.version < sent.version"
         ))
         .await?;
+    }
+    if table.name == "claims" {
+        let rank = |row: &str| format!("(array_position('{{released,held,completed}}', {row}.state), {row}.token)");
+        let is_same = "(t.slot, t.tenant_id, t.scope, t.key) = (sent.slot, sent.tenant_id, sent.scope, sent.key)";
+        run(format!("delete from claims t using {sent} where {is_same} and {} < {}", rank("t"), rank("sent"))).await?;
     }
     run(format!("insert into {name} select * from {sent} on conflict do nothing")).await?;
     if table.name == "deliveries" {
@@ -105,6 +112,12 @@ fn conflicts_in(table: &str) -> Option<(ConflictKind, String)> {
     Some(match table {
         "idempotency_keys" => (ConflictKind::KeyRanTwice, two_orders("slot, tenant_id, operation, key")),
         "client_references" => (ConflictKind::ReferenceUsedTwice, two_orders("slot, tenant_id, reference")),
+        "claims" => (
+            ConflictKind::ClaimHeldInBoth,
+            "select tenant_id, '', '', scope || ' ' || key as claim from {sent} join claims t using (slot, tenant_id, scope, key)
+             where t.token <> sent.token and 'released' not in (t.state, sent.state)"
+                .to_owned(),
+        ),
         "orders" => (
             ConflictKind::OrderChangedInBoth,
             format!(

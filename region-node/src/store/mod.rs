@@ -7,6 +7,7 @@ pub(crate) mod backlogs;
 pub(crate) mod backup;
 mod batcher;
 pub(crate) mod checksums;
+pub(crate) mod claims;
 pub(crate) mod commands;
 mod connection;
 mod database;

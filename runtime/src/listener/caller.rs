@@ -1,6 +1,6 @@
 //! What a server knows of one connection.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
@@ -13,6 +13,7 @@ use crate::Party;
 /// Every request has its connection's among its extensions.
 pub struct Caller {
     pub(super) number: u64,
+    pub address: IpAddr,
     party: Party,
     pub(super) activity: Mutex<Activity>,
     /// Ends the connection at once.
@@ -48,10 +49,18 @@ pub(super) struct InProgress(Arc<Caller>, Instant);
 pub struct Unsent(Arc<Caller>);
 
 impl Caller {
-    pub(super) fn new(number: u64, stream_limit: u32) -> Arc<Self> {
+    pub(super) fn new(number: u64, address: IpAddr, stream_limit: u32) -> Arc<Self> {
         let activity = Mutex::new(Activity { stream_limit, stream_ceiling: MAX_STREAMS, ..Activity::default() });
         let (dismissed, writer, read_ahead) = Default::default();
-        Arc::new(Self { number, party: Party::of(("connection", number)), activity, dismissed, writer, read_ahead })
+        Arc::new(Self {
+            number,
+            address,
+            party: Party::of(("connection", number)),
+            activity,
+            dismissed,
+            writer,
+            read_ahead,
+        })
     }
 
     pub fn party(&self) -> Party {

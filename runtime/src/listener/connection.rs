@@ -30,6 +30,9 @@ use crate::{Security, timeout_while_running};
 const KEEPALIVE: Duration = Duration::from_secs(15);
 /// Keepalive starts with HTTP/2, so it would never drop a client that says nothing.
 const GREET_WITHIN: Duration = Duration::from_secs(3);
+/// Between requests, and for a request's head. Load balancers keep a connection for 60 s, and should close it first.
+const IDLE_HTTP_1: Duration = Duration::from_secs(75);
+const MAX_HTTP_1_HEAD_BYTES: usize = 32 << 10;
 const READ_WITHIN: Duration = Duration::from_secs(10);
 /// For the calls of a connection that has reached its age. It is longer than any deadline.
 const FINISH_WITHIN: Duration = Duration::from_secs(45);
@@ -52,7 +55,7 @@ impl Server {
         stream_limits: Option<StreamLimits>,
     ) -> Self {
         let mut http = Builder::new(TokioExecutor::new());
-        http.http1().timer(TokioTimer::new());
+        http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_HTTP_1).max_buf_size(MAX_HTTP_1_HEAD_BYTES);
         http.http2()
             .timer(TokioTimer::new())
             .keep_alive_interval(KEEPALIVE)
@@ -66,7 +69,7 @@ impl Server {
             // More than a stream's, so that a link's large calls cannot use it up.
             http.http2().initial_connection_window_size(4 << 20);
         }
-        let http = if matches!(port, Port::Metrics | Port::Webhook) { http } else { http.http2_only() };
+        let http = if port == Port::Peer { http.http2_only() } else { http };
         Self { port, routes: routes.prepare(), security, http, max_age, stream_limits }
     }
 

@@ -39,13 +39,15 @@ pub enum Port {
     Metrics,
     /// For the payment provider, whose requests are signed.
     Webhook,
+    /// For the callers of a service behind `homeward proxy`, which checks them itself.
+    Proxy,
 }
 
 impl Port {
     /// All ports together leave half of the descriptors for the server's own connections, such as those to Postgres.
     fn most_connections(self, descriptors: u64) -> usize {
         let (sixteenths, most) = match self {
-            Self::Public => (4, usize::MAX),
+            Self::Public | Self::Proxy => (4, usize::MAX),
             Self::Peer => (2, 1024),
             Self::Metrics | Self::Webhook => (1, 256),
         };
@@ -90,8 +92,8 @@ impl Listener {
         let (roster, connections) = (Roster::new(port, max_connections), stage.clone());
         let accept_all = async move {
             loop {
-                let tcp = accept(&socket).await;
-                if let Some(seat) = roster.seat(first_stream_limit).await {
+                let (tcp, address) = accept(&socket).await;
+                if let Some(seat) = roster.seat(address.ip(), first_stream_limit).await {
                     connections.spawn(server.clone().serve(tcp, seat, connections.child_token()));
                 }
             }
@@ -101,10 +103,10 @@ impl Listener {
     }
 }
 
-async fn accept(socket: &TcpListener) -> TcpStream {
+async fn accept(socket: &TcpListener) -> (TcpStream, SocketAddr) {
     loop {
         match socket.accept().await {
-            Ok((tcp, _)) if tcp.set_nodelay(true).is_ok() => return tcp,
+            Ok((tcp, address)) if tcp.set_nodelay(true).is_ok() => return (tcp, address),
             Ok(_) => {}
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");

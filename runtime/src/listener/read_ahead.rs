@@ -1,7 +1,7 @@
 //! Flow control for listings. A page costs far more to make than to ask for, so pages are made only a little ahead of
 //! what their connection has read.
 
-use std::{mem, time::Duration};
+use std::time::Duration;
 
 use tokio::{
     sync::{Mutex, watch},
@@ -53,7 +53,7 @@ impl ReadAhead {
 impl Page {
     #[must_use]
     pub fn made(mut self, bytes: usize) -> Self {
-        if mem::replace(&mut self.bytes, Some(bytes)).is_none() {
+        if self.bytes.replace(bytes).is_none() {
             self.pages.send_modify(|it| {
                 (it.being_made, it.unread_bytes) = (it.being_made - 1, it.unread_bytes + bytes);
                 // Large and small pages may alternate.

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    net::IpAddr,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -44,13 +45,13 @@ impl Roster {
     }
 
     /// `None` if every connection is busy.
-    pub(super) async fn seat(self: &Arc<Self>, stream_limit: u32) -> Option<Seat> {
+    pub(super) async fn seat(self: &Arc<Self>, address: IpAddr, stream_limit: u32) -> Option<Seat> {
         if self.seats.available_permits() == 0 {
             self.shed.add(1, &[KeyValue::new("port", format!("{:?}", self.port).to_lowercase())]);
             self.most_idle()?.dismissed.cancel();
         }
         let permit = timeout(MAKE_WAY_WITHIN, self.seats.clone().acquire_owned()).await.ok()?.ok()?;
-        let caller = Caller::new(self.accepted.fetch_add(1, Relaxed), stream_limit);
+        let caller = Caller::new(self.accepted.fetch_add(1, Relaxed), address, stream_limit);
         self.callers.lock().insert(caller.number, caller.clone());
         Some(Seat { caller, roster: self.clone(), _permit: permit })
     }

@@ -129,7 +129,7 @@ mod tests {
     #[test]
     fn only_the_busy_are_held_back_and_only_while_calls_wait_to_be_run() {
         let (limits, [flooding, paying]) =
-            (StreamLimits::default(), [0, 1].map(|number| Caller::new(number, STREAMS_AT_REST)));
+            (StreamLimits::default(), [0, 1].map(|number| Caller::new(number, [127, 0, 0, 1].into(), STREAMS_AT_REST)));
         let limit_of = |caller: &Caller| caller.activity.lock().stream_limit;
         let _slow_payments = Vec::from_iter((0..500).map(|_| paying.begin_call(Instant::now())));
         let limits_after = |delay_ms| {
@@ -147,7 +147,7 @@ mod tests {
 
     #[test]
     fn a_surge_gets_twice_the_streams_in_each_round_until_its_calls_wait_to_be_run() {
-        let (limits, caller) = (StreamLimits::default(), Caller::new(0, STREAMS_AT_REST));
+        let (limits, caller) = (StreamLimits::default(), Caller::new(0, [127, 0, 0, 1].into(), STREAMS_AT_REST));
         let limits_after = [1, 1, 10, 10, 10].map(|delay_ms| {
             let limit = caller.activity.lock().stream_limit;
             let _calls = Vec::from_iter((0..limit).map(|_| caller.begin_call(Instant::now())));
@@ -160,7 +160,7 @@ mod tests {
 
     #[test]
     fn an_idle_connection_comes_to_rest() {
-        let (limits, caller) = (StreamLimits::default(), Caller::new(0, MAX_STREAMS));
+        let (limits, caller) = (StreamLimits::default(), Caller::new(0, [127, 0, 0, 1].into(), MAX_STREAMS));
         limits.note(&caller, Duration::ZERO);
         assert!((0..300).any(|_| !limits.end_round()));
         assert_eq!(caller.activity.lock().stream_limit, STREAMS_AT_REST);

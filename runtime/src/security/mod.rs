@@ -22,7 +22,10 @@ pub use self::{
     tokens::TokenError,
 };
 use self::{issuer::Issuer, key_source::KeySource, tls::Tls, tokens::Tokens};
-use crate::{Port, Stage, settings::SecuritySettings};
+use crate::{
+    Port, Stage,
+    settings::{SecuritySettings, TlsSettings},
+};
 
 /// A cheap handle. Certificates and token keys behind it are reloaded as they change.
 #[derive(Clone)]
@@ -30,7 +33,7 @@ pub struct Security {
     tls: Option<Arc<Tls>>,
     /// One for each issuer; none if tokens are not in use.
     tokens: Arc<[Arc<Tokens>]>,
-    role: PeerRole,
+    role: Option<PeerRole>,
     insecure: bool,
 }
 
@@ -47,12 +50,25 @@ impl Security {
         for of_issuer in tokens.iter() {
             KeySource::start(of_issuer.clone(), stage).await?;
         }
-        Ok(Self { tls: Tls::start(settings, own_role, stage)?, tokens, role: own_role, insecure: settings.insecure })
+        let tls = Tls::of_member(settings, own_role, stage)?;
+        Ok(Self { tls, tokens, role: Some(own_role), insecure: settings.tls.insecure })
     }
 
-    /// What this server is.
-    pub fn role(&self) -> PeerRole {
-        self.role
+    pub(crate) fn with_only_tls(settings: &TlsSettings, stage: &Stage) -> anyhow::Result<Self> {
+        Ok(Self {
+            tls: Tls::without_peers(settings, stage)?,
+            tokens: [].into(),
+            role: None,
+            insecure: settings.insecure,
+        })
+    }
+
+    pub fn is_node(&self) -> bool {
+        self.role == Some(PeerRole::Node)
+    }
+
+    pub fn uses_tls(&self) -> bool {
+        self.tls.is_some()
     }
 
     /// `None` if tokens are not in use, and everyone may do everything. `header` is the value of `authorization`.
@@ -70,17 +86,16 @@ impl Security {
 
     /// How to reach a node's peer port, with today's certificates.
     pub fn peer_endpoint(&self, address: &str) -> Result<Endpoint, Error> {
-        match &self.tls {
-            Some(tls) => {
-                Endpoint::from_shared(format!("https://{address}"))?.tls_config(tls.current().to_peers.clone())
-            }
+        match self.tls.as_ref().and_then(|tls| Some(tls.current().peers.as_ref()?.client.clone())) {
+            Some(config) => Endpoint::from_shared(format!("https://{address}"))?.tls_config(config),
             None => Endpoint::from_shared(format!("http://{address}")),
         }
     }
 
     pub(crate) fn server_config(&self, port: Port) -> Option<Arc<ServerConfig>> {
         let configs = self.tls.as_ref()?.current();
-        Some(if port == Port::Peer { configs.for_peers.clone() } else { configs.for_callers.clone() })
+        let for_peers = configs.peers.as_ref().filter(|_| port == Port::Peer).map(|peers| &peers.server);
+        Some(for_peers.unwrap_or(&configs.for_callers).clone())
     }
 
     pub(crate) fn check_exposure(&self, port: Port, address: SocketAddr) -> anyhow::Result<()> {

@@ -13,7 +13,7 @@ use opentelemetry_sdk::{
 use tonic::transport::Channel;
 
 use super::traces::Sampling;
-use crate::{Credentials, PeerRole, parse_share, settings::TelemetrySettings};
+use crate::{Credentials, parse_share, settings::TelemetrySettings};
 
 const DEFAULT_TRACE_RATIO: f64 = 0.01;
 const METRICS_EVERY: Duration = Duration::from_secs(15);
@@ -33,14 +33,14 @@ fn keyword(name: &str) -> Option<String> {
     variable(name).map(|value| value.to_lowercase())
 }
 
-pub(super) fn resource(role: PeerRole, region: &str) -> Resource {
+pub(super) fn resource(name: &'static str, region: &str) -> Resource {
     let defaults = [
         KeyValue::new("service.version", env!("CARGO_PKG_VERSION")),
         KeyValue::new("service.instance.id", uuid::Uuid::new_v4().to_string()),
         KeyValue::new("cloud.region", region.to_owned()),
     ];
     Resource::builder_empty()
-        .with_service_name(role.name())
+        .with_service_name(name)
         .with_attributes(defaults)
         .with_detectors(&[Box::new(TelemetryResourceDetector), Box::new(EnvResourceDetector::new())])
         .with_attributes(variable("SERVICE_NAME").map(|name| KeyValue::new("service.name", name)))

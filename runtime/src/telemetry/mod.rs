@@ -23,7 +23,7 @@ use tracing_subscriber::{Layer, filter::filter_fn, layer::SubscriberExt, util::S
 
 pub(crate) use self::endpoints::routes;
 pub use self::traces::{Trace, child, trace_id, traceparent};
-use crate::{PeerRole, settings::TelemetrySettings};
+use crate::settings::TelemetrySettings;
 
 /// The log target of audit entries, which no `log` setting turns off.
 pub const AUDIT: &str = "homeward_audit";
@@ -38,8 +38,8 @@ pub(crate) struct Telemetry {
 }
 
 impl Telemetry {
-    pub(crate) fn start(settings: &TelemetrySettings, role: PeerRole, region: &str) -> anyhow::Result<Self> {
-        let (resource, mut exports) = (export::resource(role, region), export::Exports::default());
+    pub(crate) fn start(settings: &TelemetrySettings, name: &'static str, region: &str) -> anyhow::Result<Self> {
+        let (resource, mut exports) = (export::resource(name, region), export::Exports::default());
         let registry = Registry::new();
         let mut meters = SdkMeterProvider::builder().with_resource(resource.clone());
         if settings.metrics_listen.is_some() {

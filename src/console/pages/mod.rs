@@ -1,6 +1,7 @@
 //! A module for each section. A GET changes nothing, which the guard relies on.
 
 mod audit;
+mod claims;
 mod dead_letters;
 mod letter_filter;
 mod new_replay;
@@ -41,6 +42,8 @@ pub(super) fn routes() -> Router<Arc<Console>> {
         .route("/rebalance", get(rebalance::show).post(rebalance::change))
         .route("/payments", get(payments::list))
         .route("/payments/{order_id}", get(payments::show).post(payments::settle))
+        .route("/payments/claims", get(claims::list))
+        .route("/payments/claims/{id}", get(claims::show).post(claims::resolve))
         .route("/subscriptions", get(subscriptions::list))
         .route("/dead-letters", get(dead_letters::triage))
         .route("/dead-letters/{id}", get(dead_letters::show))

@@ -37,10 +37,7 @@ pub(super) async fn list(operator: Operator, Input(Query { all, page }): Input<Q
     };
     let content = html! {
         p.muted { "Homeward keeps asking the provider about these. Step in when it cannot get an answer." }
-        nav.tabs aria-label="Which payments" {
-            a href="/payments" aria-current=[(!all).then_some("page")] { "Unknown" }
-            a href="/payments?all=true" aria-current=[all.then_some("page")] { "Also processing" }
-        }
+        (tabs(if all { "/payments?all=true" } else { "/payments" }))
         (gaps(&open.gaps))
         section.card {
             (table(&header, &open.commands, if_empty, |command| {
@@ -59,6 +56,17 @@ pub(super) async fn list(operator: Operator, Input(Query { all, page }): Input<Q
         }
     };
     Ok(operator.page("Payments", content))
+}
+
+/// Unknown claims are beside unknown payments, because both wait for the same people.
+pub(super) fn tabs(current: &str) -> Markup {
+    let tabs =
+        [("/payments", "Unknown"), ("/payments?all=true", "Also processing"), ("/payments/claims", "Unknown claims")];
+    html! {
+        nav.tabs aria-label="Which outcomes" {
+            @for (path, name) in tabs { a href=(path) aria-current=[(path == current).then_some("page")] { (name) } }
+        }
+    }
 }
 
 pub(super) async fn show(operator: Operator, Path(order_id): Path<String>) -> Page {

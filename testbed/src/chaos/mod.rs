@@ -4,7 +4,7 @@ mod heal;
 mod plan;
 mod report;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::future::try_join_all;
 use homeward_proto::admin::{
@@ -20,7 +20,7 @@ pub use self::{
     plan::{Lane, Step, Upset},
     report::html_report,
 };
-use crate::{ClusterFile, cluster::Request};
+use crate::{ClusterFile, Proxies, cluster::Request};
 
 const ACTOR: &str = "homeward loadtest";
 
@@ -29,6 +29,7 @@ pub struct Chaos {
     admin: AdminServiceClient<Authorized>,
     /// As they were, and will be again.
     weights: BTreeMap<String, f64>,
+    proxies: Option<Arc<Proxies>>,
 }
 
 /// An upset that met something. Its times count from the start of the run.
@@ -51,7 +52,14 @@ impl Chaos {
             cluster: cluster.clone(),
             admin,
             weights: regions.into_iter().map(|region| (region.name, region.weight)).collect(),
+            proxies: None,
         })
+    }
+
+    /// Without any, the faults that are meant for them meet nothing.
+    #[must_use]
+    pub fn also_breaking(self, proxies: Option<Arc<Proxies>>) -> Self {
+        Self { proxies, ..self }
     }
 
     pub async fn plan(&self, seed: u64, duration: Duration) -> anyhow::Result<Vec<Lane>> {
@@ -81,6 +89,8 @@ impl Chaos {
                     Upset::Rebalance(region, weight) => {
                         self.set_weights([(region.clone(), *weight)].into()).await.unwrap_or(false)
                     }
+                    Upset::KillProxy(region) => self.interrupt_proxy(region, true, *length).await?,
+                    Upset::SuspendProxy(region) => self.interrupt_proxy(region, false, *length).await?,
                 };
                 fired.extend(has_fired.then(|| Fired {
                     fault: upset.to_string(),
@@ -99,6 +109,12 @@ impl Chaos {
     /// Lets the servers reach each other as they did before.
     pub async fn finish(self) -> anyhow::Result<()> {
         self.cluster.ask(&Request::UseProxies(false)).await.map(drop)
+    }
+
+    async fn interrupt_proxy(&self, region: &str, kills: bool, length: Duration) -> anyhow::Result<bool> {
+        let index = self.cluster.regions.iter().position(|entry| entry.name == region);
+        let Some((proxies, index)) = self.proxies.as_ref().zip(index) else { return Ok(false) };
+        proxies.interrupt(index, kills, length).await.map(|()| true)
     }
 
     /// Says whether any slot has to move.

@@ -22,9 +22,12 @@ pub enum Upset {
     Fault(Fault),
     /// Sets a region's weight, and lets the slots move through whatever else happens.
     Rebalance(String, f64),
+    /// Of the `homeward proxy` of a region.
+    KillProxy(String),
+    SuspendProxy(String),
 }
 
-/// For a run of this length: a lane each for processes, links, the provider and the consumer, and rebalances.
+/// For a run of this length: a lane each for processes, links, the provider and the consumer, rebalances, and proxies.
 pub(super) fn draw(seed: u64, duration: Duration, members: &[&str], regions: &[String]) -> Vec<Lane> {
     let lane = |topic: u64| {
         let (mut rng, mut left) = (Xoshiro256PlusPlus::seed_from_u64(seed.rotate_left(8) ^ topic), duration);
@@ -37,7 +40,7 @@ pub(super) fn draw(seed: u64, duration: Duration, members: &[&str], regions: &[S
         };
         std::iter::from_fn(next).collect()
     };
-    (0..4).map(lane).collect()
+    (0..5).map(lane).collect()
 }
 
 fn upset(topic: u64, rng: &mut Xoshiro256PlusPlus, members: &[&str], regions: &[String]) -> Option<Upset> {
@@ -57,7 +60,8 @@ fn upset(topic: u64, rng: &mut Xoshiro256PlusPlus, members: &[&str], regions: &[
             Fault::ConsumerSlow,
             Fault::ConsumerLosesAnswers,
         ],
-        _ => return Some(Upset::Rebalance(a, *[0.25, 0.5, 1.5, 2.0].choose(rng)?)),
+        3 => return Some(Upset::Rebalance(a, *[0.25, 0.5, 1.5, 2.0].choose(rng)?)),
+        _ => return Some(if rng.random_ratio(2, 3) { Upset::KillProxy(a) } else { Upset::SuspendProxy(a) }),
     };
     faults.choose(rng).cloned().map(Upset::Fault)
 }
@@ -67,6 +71,8 @@ impl fmt::Display for Upset {
         match self {
             Self::Fault(fault) => fault.fmt(f),
             Self::Rebalance(region, weight) => write!(f, "rebalance {region}={weight}"),
+            Self::KillProxy(region) => write!(f, "kill {region}-proxy"),
+            Self::SuspendProxy(region) => write!(f, "suspend {region}-proxy"),
         }
     }
 }

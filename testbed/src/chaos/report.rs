@@ -10,8 +10,13 @@ const HEIGHT: f64 = 170.0;
 const LEFT: f64 = 56.0;
 const TOP: f64 = 10.0;
 /// In the order of the plan's lanes.
-const LANES: [(&str, &str); 4] =
-    [("processes", "#c2410c"), ("links", "#7c3aed"), ("provider and consumer", "#0e7490"), ("rebalances", "#4d7c0f")];
+const LANES: [(&str, &str); 5] = [
+    ("processes", "#c2410c"),
+    ("links", "#7c3aed"),
+    ("provider and consumer", "#0e7490"),
+    ("rebalances", "#4d7c0f"),
+    ("proxies", "#be185d"),
+];
 const LANE_HEIGHT: f64 = 20.0;
 
 type Series = (&'static str, &'static str, fn(&Second) -> f64);

@@ -15,7 +15,7 @@ mod readiness;
 mod secrets;
 mod supervisor;
 mod tether;
-mod wait;
+pub(crate) mod wait;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -6,7 +6,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 /// Repeats `attempt` while it gives `Ok(Err(why_not_yet))`, and gives the last of those once `limit` has passed.
 /// An outer error is one that waiting cannot mend, and ends the wait at once.
-pub(super) async fn wait_for<T, NotYet, Attempt>(
+pub(crate) async fn wait_for<T, NotYet, Attempt>(
     limit: Duration,
     mut attempt: impl FnMut() -> Attempt,
 ) -> anyhow::Result<Result<T, NotYet>>

@@ -7,6 +7,8 @@ use std::{
 
 use homeward_proto::{Reason, Refusal, v1::CreateOrderResponse};
 use prost::Message;
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use tonic::Status;
 use uuid::Uuid;
 
@@ -93,17 +95,35 @@ impl Intent {
 }
 
 impl Success {
-    /// A malformed id reads as the nil UUID, which the audit will not find.
-    pub(super) fn of_create(answer: Result<CreateOrderResponse, Status>) -> Result<Self, Failure> {
-        let response = match answer {
-            Ok(response) => response,
-            Err(status) => return Self::of_final_refusal(&status).ok_or_else(|| status.into()),
-        };
+    pub(super) fn of_create(answer: Result<Self, Status>) -> Result<Self, Failure> {
+        answer.or_else(|status| Self::of_final_refusal(&status).ok_or_else(|| status.into()))
+    }
+
+    pub(super) fn of_message(response: CreateOrderResponse) -> Self {
         let order = response.order.unwrap_or_default();
+        Self::of_order(&order.id, &order.encode_to_vec(), response.replayed)
+    }
+
+    pub(super) fn of_json(response: &[u8]) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Created<'a> {
+            #[serde(borrow)]
+            order: &'a RawValue,
+            replayed: bool,
+        }
+        #[derive(Deserialize)]
+        struct Order<'a> {
+            id: &'a str,
+        }
+        let Created { order, replayed } = serde_json::from_slice(response)?;
+        Ok(Self::of_order(serde_json::from_str::<Order>(order.get())?.id, order.get().as_bytes(), replayed))
+    }
+
+    /// A malformed id reads as the nil UUID, which the audit will not find.
+    fn of_order(id: &str, whole: &[u8], replayed: bool) -> Self {
         let mut hasher = DefaultHasher::new();
-        hasher.write(&order.encode_to_vec());
-        let id = order.id.parse().unwrap_or_default();
-        Ok(Self::Order { id, digest: hasher.finish(), replayed: response.replayed })
+        hasher.write(whole);
+        Self::Order { id: id.parse().unwrap_or_default(), digest: hasher.finish(), replayed }
     }
 
     fn of_final_refusal(status: &Status) -> Option<Self> {

@@ -6,7 +6,7 @@ use anyhow::{anyhow, ensure};
 use futures::{FutureExt, future::select_ok};
 use homeward_proto::{
     Reason, Refusal,
-    v1::{LookupKeyRequest, order_service_client::OrderServiceClient},
+    v1::{LookupKeyRequest, claim_service_client::ClaimServiceClient, order_service_client::OrderServiceClient},
 };
 use homeward_runtime::Authorized;
 use tokio::time::{Instant, sleep, timeout};
@@ -26,7 +26,8 @@ pub(super) type Entrance = usize;
 
 pub(super) struct Entrances {
     /// The routers, then the nodes.
-    clients: Vec<OrderServiceClient<Authorized>>,
+    channels: Vec<Authorized>,
+    pub(super) addresses: Vec<String>,
     pub(super) names: Vec<String>,
     routers: usize,
 }
@@ -42,18 +43,22 @@ impl Entrances {
         // One HTTP/2 connection each, made at the first call and again after a break.
         let open = |(name, address): (String, &String)| {
             let channel = credentials.endpoint(address)?.connect_timeout(CONNECT_WITHIN).connect_lazy();
-            Ok((name, OrderServiceClient::new(credentials.authorize(channel))))
+            Ok((name, address.clone(), credentials.authorize(channel)))
         };
-        let (names, clients) = routers.chain(nodes).map(open).collect::<anyhow::Result<_>>()?;
-        Ok(Self { clients, names, routers: cluster.regions.len() })
+        let (names, addresses, channels) = routers.chain(nodes).map(open).collect::<anyhow::Result<_>>()?;
+        Ok(Self { channels, addresses, names, routers: cluster.regions.len() })
     }
 
     pub(super) fn len(&self) -> usize {
-        self.clients.len()
+        self.channels.len()
     }
 
     pub(super) fn client(&self, entrance: Entrance) -> OrderServiceClient<Authorized> {
-        self.clients[entrance].clone()
+        OrderServiceClient::new(self.channels[entrance].clone())
+    }
+
+    pub(super) fn claims(&self, entrance: Entrance) -> ClaimServiceClient<Authorized> {
+        ClaimServiceClient::new(self.channels[entrance].clone())
     }
 
     /// Takes the routers in turn.

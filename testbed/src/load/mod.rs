@@ -3,7 +3,9 @@
 mod answer;
 mod audit;
 mod caller;
+mod claims;
 mod entrances;
+mod http_client;
 mod options;
 mod record;
 mod run;
@@ -22,11 +24,12 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::summary::Second;
 pub use self::{
     audit::{Check, EventLag, Verdict, Violation, audit},
+    claims::{ClaimLoad, ClaimOptions, ClaimSummary},
     options::LoadOptions,
     record::{Record, Tally},
     summary::Summary,
 };
-use self::{caller::Caller, entrances::Entrances, run::Run, terms::Terms};
+use self::{caller::Caller, entrances::Entrances, http_client::HttpClient, run::Run, terms::Terms};
 use crate::ClusterFile;
 
 /// Load in progress. Dropping it abandons the calls in flight.
@@ -48,7 +51,8 @@ impl Load {
             let url = format!("{consumer}/events");
             event_types.extend(cluster.subscribe_to(types, "sample", &url, "homeward loadtest").await?.wanted_types());
         }
-        let run = Arc::new(Run::new(options, entrances, stop.child_token())?);
+        let http = options.http.then(|| HttpClient::of(cluster)).transpose()?;
+        let run = Arc::new(Run::new(options, entrances, http, stop.child_token())?);
         run.record.lock().event_types = event_types;
         let callers = 0..run.options.concurrency.get();
         let mut tasks: JoinSet<_> = callers.map(|_| Caller::new(run.clone()).place_orders()).collect();

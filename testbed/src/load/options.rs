@@ -18,6 +18,8 @@ pub struct LoadOptions {
     pub replays: u16,
     /// Never retry, so that the rate is all that the cluster is offered.
     pub once: bool,
+    /// Create orders by HTTP and JSON.
+    pub http: bool,
     /// Take keys from `MintKeys`.
     pub mint: bool,
     /// The share of orders that are paid for, from 0 to 1.

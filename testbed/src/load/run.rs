@@ -13,16 +13,19 @@ use homeward_proto::{
     },
 };
 use parking_lot::Mutex;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::redirect::Policy;
+use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
-use tonic::Request;
+use tonic::{Request, Status};
 use uuid::Uuid;
 
 use super::{
     LoadOptions, Record,
     answer::{Answer, Failure, Intent, Success},
     entrances::{ANSWER_WITHIN, Entrance, Entrances, answer_within},
+    http_client::HttpClient,
     record::KeyNumber,
     stamp::Stamp,
     terms::{Change, Terms},
@@ -37,6 +40,8 @@ pub(super) struct Run {
     pub(super) record: Mutex<Record>,
     pub(super) start: Instant,
     stamp: Stamp,
+    /// If orders are created by HTTP.
+    http: Option<HttpClient>,
     /// The customers' browser.
     browser: reqwest::Client,
     turns_taken: AtomicU64,
@@ -55,7 +60,12 @@ pub(super) struct Turn {
 }
 
 impl Run {
-    pub(super) fn new(options: LoadOptions, entrances: Entrances, stop: CancellationToken) -> anyhow::Result<Self> {
+    pub(super) fn new(
+        options: LoadOptions,
+        entrances: Entrances,
+        http: Option<HttpClient>,
+        stop: CancellationToken,
+    ) -> anyhow::Result<Self> {
         let browser = reqwest::Client::builder().no_proxy().redirect(Policy::none()).timeout(ANSWER_WITHIN).build()?;
         let stamp = Stamp::for_new_run();
         let record = Mutex::new(Record::new(
@@ -71,6 +81,7 @@ impl Run {
             record,
             start: Instant::now(),
             stamp,
+            http,
             browser,
             turns_taken: AtomicU64::new(0),
         })
@@ -97,7 +108,7 @@ impl Run {
     ) -> Result<Success, Failure> {
         let terms = Terms::of(&self.options);
         let quantity = if intent == Intent::ChangedPayload { 3 } else { 2 };
-        let mut request = Request::new(CreateOrderRequest {
+        let request = CreateOrderRequest {
             tenant_id: self.options.tenant.clone(),
             idempotency_key: key.text.clone(),
             customer_id: self.stamp.customer_id(key.number),
@@ -109,12 +120,12 @@ impl Run {
                 .map(|number| self.stamp.customer_id(number))
                 .unwrap_or_default(),
             ..CreateOrderRequest::default()
-        });
-        if let Some(deadline) = deadline {
-            request.set_timeout(deadline);
-        }
-        let (sent, mut client) = (Instant::now(), self.entrances.client(entrance));
-        let answer = answer_within(deadline.unwrap_or(ANSWER_WITHIN), client.create_order(request)).await;
+        };
+        let sent = Instant::now();
+        let answer = match &self.http {
+            Some(http) => Box::pin(self.create_by_http(http, request, entrance, deadline)).await,
+            None => self.create_by_grpc(request, entrance, deadline).await,
+        };
         let refusal = answer.as_ref().err().and_then(Refusal::from_status);
         let outcome = self.write_down(key.number, intent, entrance, sent, Success::of_create(answer));
         if let Some(url) = refusal.as_ref().and_then(|refusal| refusal.details.get("redirect_url")) {
@@ -123,6 +134,43 @@ impl Run {
             let _ = self.browser.post(url).form(&choice).send().await;
         }
         outcome
+    }
+
+    async fn create_by_grpc(
+        &self,
+        request: CreateOrderRequest,
+        entrance: Entrance,
+        deadline: Option<Duration>,
+    ) -> Result<Success, Status> {
+        let (mut request, mut client) = (Request::new(request), self.entrances.client(entrance));
+        if let Some(deadline) = deadline {
+            request.set_timeout(deadline);
+        }
+        answer_within(deadline.unwrap_or(ANSWER_WITHIN), client.create_order(request)).await.map(Success::of_message)
+    }
+
+    async fn create_by_http(
+        &self,
+        http: &HttpClient,
+        request: CreateOrderRequest,
+        entrance: Entrance,
+        deadline: Option<Duration>,
+    ) -> Result<Success, Status> {
+        let unreadable = |error: serde_json::Error| Status::unknown(error.to_string());
+        let item =
+            |it: &LineItem| json!({"sku": it.sku, "quantity": it.quantity, "unit_price_minor": it.unit_price_minor});
+        let mut body = json!({
+            "customer_id": request.customer_id, "currency": request.currency, "client_reference": request.client_reference,
+            "items": Vec::from_iter(request.items.iter().map(item)),
+        });
+        if let Some(payment) = &request.payment {
+            body["payment"] = homeward_proto::json::to_value(payment).map_err(unreadable)?;
+        }
+        let tenant = utf8_percent_encode(&request.tenant_id, NON_ALPHANUMERIC);
+        let url = format!("{}://{}/v1/tenants/{tenant}/orders", http.scheme, self.entrances.addresses[entrance]);
+        let response =
+            http.post(&url, &request.idempotency_key, body.to_string(), deadline.unwrap_or(ANSWER_WITHIN)).await?;
+        Success::of_json(response.body()).map_err(unreadable)
     }
 
     pub(super) async fn read(&self, key: KeyNumber, order_id: Uuid, entrance: Entrance) -> Result<Success, Failure> {

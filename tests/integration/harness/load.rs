@@ -13,6 +13,7 @@ pub(crate) fn retrying_load() -> LoadOptions {
         concurrency,
         rate: None,
         retries: true,
+        http: false,
         mint: false,
         replays: 0,
         once: false,

@@ -31,6 +31,9 @@ pub enum Check {
     MissingEvents,
     MisorderedEvents,
     RepeatedEffects,
+    /// These two are about claims.
+    RepeatedWork,
+    DifferingResults,
     /// Only after chaos, which waits for the cluster to settle.
     Unfinished,
 }
@@ -88,7 +91,9 @@ impl Check {
             Self::MissingEvents => "an event that did not reach the consumer",
             Self::MisorderedEvents => "an event that arrived before an earlier one of its order",
             Self::RepeatedEffects => "an event that had its effect twice",
-            Self::Unfinished => "a command, a move or a dead letter that did not finish after the faults",
+            Self::RepeatedWork => "a claim's work, or a request through the proxy, that was done twice",
+            Self::DifferingResults => "an answer for a claim that is not the result of its work",
+            Self::Unfinished => "a command, a claim, a move or a dead letter that did not finish after the faults",
         }
     }
 }
@@ -144,7 +149,11 @@ impl KeyHistory<'_> {
             }
             Check::RepeatedEffects => BTreeSet::from_iter(self.effects()).len() < self.effects().len(),
             // Not properties of one key.
-            Check::WrongSlotHomes | Check::DuplicateReferences | Check::Unfinished => false,
+            Check::WrongSlotHomes
+            | Check::DuplicateReferences
+            | Check::RepeatedWork
+            | Check::DifferingResults
+            | Check::Unfinished => false,
         }
     }
 

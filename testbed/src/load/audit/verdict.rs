@@ -16,7 +16,7 @@ const EXAMPLES_PER_CHECK: u64 = 3;
 const SKIPPED_WITHOUT_DATABASES: [&str; 3] =
     ["every order has its key record", "every order has one created event", "every slot has one home"];
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Verdict {
     /// For each check that was made, how many keys or slots failed it.
     #[serde(flatten)]
@@ -44,7 +44,7 @@ impl Verdict {
     /// Adds what `Chaos::heal` gave up on.
     #[must_use]
     pub fn with_unfinished(mut self, unfinished: Vec<String>) -> Self {
-        self.counts.insert(Check::Unfinished, 0);
+        self.counts.entry(Check::Unfinished).or_default();
         unfinished.into_iter().for_each(|what| self.add(Check::Unfinished, what, Vec::new));
         self
     }
@@ -104,7 +104,12 @@ impl Verdict {
         verdict
     }
 
-    fn add(&mut self, check: Check, subject: impl fmt::Display, history: impl FnOnce() -> Vec<String>) {
+    pub(in crate::load) fn add(
+        &mut self,
+        check: Check,
+        subject: impl fmt::Display,
+        history: impl FnOnce() -> Vec<String>,
+    ) {
         let count = self.counts.entry(check).or_default();
         *count += 1;
         if *count <= EXAMPLES_PER_CHECK {
