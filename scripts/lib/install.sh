@@ -87,6 +87,8 @@ need_node_packages() {
   echo "$*" >"$tools/node/installed"
 }
 
+need_node_tools() { need_node_packages @biomejs/biome@2.6.11 typescript@7.1.2; }
+
 # Usage: need_python_packages REQUIREMENTS_FILE
 need_python_packages() {
   local installed="$tools/python/${1//\//-}"

@@ -1,6 +1,6 @@
 //! A TCP proxy that stands in for a wide-area link: it delays, and on demand it fails.
 
-use std::{io, net::SocketAddr, time::Duration};
+use std::{io, net::SocketAddr, sync::{Arc, atomic::{AtomicBool, Ordering::Relaxed}}, time::Duration};
 
 use anyhow::Context;
 use tokio::{
@@ -36,6 +36,7 @@ pub struct Proxy {
     address: SocketAddr,
     link: watch::Sender<Link>,
     target: watch::Sender<SocketAddr>,
+    has_swallowed: Arc<AtomicBool>,
     _accepting: AbortOnDropHandle<()>,
 }
 
@@ -46,8 +47,10 @@ impl Proxy {
         let address = listener.local_addr()?;
         let (link, watched) = watch::channel(Link::Open);
         let (target, current_target) = watch::channel(target);
-        let accepting = tokio::spawn(accept(listener, Route { target: current_target, delay, link: watched }));
-        Ok(Self { address, link, target, _accepting: AbortOnDropHandle::new(accepting) })
+        let has_swallowed = Arc::<AtomicBool>::default();
+        let route = Route { target: current_target, delay, link: watched, has_swallowed: has_swallowed.clone() };
+        let accepting = tokio::spawn(accept(listener, route));
+        Ok(Self { address, link, target, has_swallowed, _accepting: AbortOnDropHandle::new(accepting) })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -62,6 +65,10 @@ impl Proxy {
     /// Each connection has a copy of the route, and so does the listener.
     pub fn has_connections(&self) -> bool {
         self.target.receiver_count() > 1
+    }
+
+    pub fn has_swallowed(&self) -> bool {
+        self.has_swallowed.load(Relaxed)
     }
 
     pub fn set(&self, link: Link) {
@@ -89,6 +96,7 @@ struct Route {
     target: watch::Receiver<SocketAddr>,
     delay: Duration,
     link: watch::Receiver<Link>,
+    has_swallowed: Arc<AtomicBool>,
 }
 
 impl Route {
@@ -132,6 +140,7 @@ impl Route {
                     sleep_until(arrival).await;
                 }
                 if swallows(*self.link.borrow()) {
+                    self.has_swallowed.store(true, Relaxed);
                     tokio::select! {
                         () = async { while in_flight.recv().await.is_some() {} } => {}
                         () = self.until(|link| !swallows(link)) => {}

@@ -138,6 +138,21 @@ tests:
               summary: A payment or refund in us has an unknown outcome after 12m 0s
               runbook_url: docs/runbook.md#a-payments-outcome-is-unknown
 
+  - name: a claim stays unknown for longer than a proxy tries to report
+    interval: 1m
+    input_series:
+      - {series: 'homeward_unknown_claims{region="us"}', values: 2x12}
+      - {series: 'homeward_unknown_claims{region="eu"}', values: 1x8 0x4}
+    alert_rule_test:
+      - {alertname: HomewardClaimsUnknown, eval_time: 9m, exp_alerts: []}
+      - alertname: HomewardClaimsUnknown
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, region: us}
+            exp_annotations:
+              summary: 2 claims in us have an unknown outcome
+              runbook_url: docs/runbook.md#a-claims-outcome-is-unknown
+
   - name: the provider has refused a call for a fault of the account's or of Homeward's
     interval: 1m
     input_series:

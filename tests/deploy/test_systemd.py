@@ -19,7 +19,7 @@ def assignments(text):
     return dict(line.split("=", 1) for line in text.splitlines() if "=" in line and not line.startswith("#"))
 
 
-@pytest.mark.parametrize("role", ["router", "node"])
+@pytest.mark.parametrize("role", ["router", "node", "proxy"])
 def test_systemd_accepts_the_unit_and_its_user_is_declared(role, tmp_path):
     unit = tmp_path / f"homeward-{role}.service"
     unit.write_text(unit_of(role))

@@ -23,11 +23,12 @@ use tonic_reflection::pb::v1::{
     server_reflection_request::MessageRequest, server_reflection_response::MessageResponse,
 };
 
-use crate::harness::{TENANT, TestCluster, call_by_name, channel, order_request, refusal};
+use crate::harness::{TENANT, TestCluster, call_by_name, channel, fresh_key, order_request, refusal};
 
 const ROLES: [&str; 4] = ["caller", "viewer", "operator", "approver"];
 const STAFF: &[&str] = &["viewer", "operator", "approver"];
-const SPANNING_TENANTS: [&str; 18] = [
+const SPANNING_TENANTS: [&str; 19] = [
+    "ResolveClaim",
     "ReapplyErasures",
     "AcceptLoss",
     "ReleaseReference",
@@ -60,6 +61,7 @@ fn table() -> Vec<(&'static str, &'static [&'static str], Value)> {
     import["create_time"] = json!("2020-01-01T00:00:00Z");
     let key = json!({"tenant_id": TENANT, "idempotency_key": "k"});
     let on_order = |field: &str, value: Value| json!({"tenant_id": TENANT, "idempotency_key": "k", "order_id": NO_SUCH_ORDER, field: value});
+    let on_claim = |field: &str, value: &str| json!({"tenant_id": TENANT, "scope": "s", "idempotency_key": "k", field: value});
     vec![
         ("CreateOrder", &["caller"], order),
         ("ImportOrder", &["caller", "operator"], import),
@@ -77,6 +79,13 @@ fn table() -> Vec<(&'static str, &'static [&'static str], Value)> {
         ("CapturePayment", &["caller"], on_order("amount_minor", json!(1))),
         ("AmendOrder", &["caller"], on_order("metadata", json!({"a": "b"}))),
         ("MintKeys", &["caller"], json!({"tenant_id": TENANT})),
+        ("Claim", &["caller"], json!({"tenant_id": TENANT, "scope": "s", "idempotency_key": fresh_key(), "attempt_id": "a"})),
+        ("Renew", &["caller"], on_claim("token", "1")),
+        ("Release", &["caller"], on_claim("token", "1")),
+        ("Complete", &["caller"], on_claim("token", "1")),
+        ("GetClaim", &["caller"], on_claim("fingerprint", "")),
+        ("ListUnknownClaims", STAFF, json!({"tenant_id": TENANT})),
+        ("ResolveClaim", &["operator"], json!({"id": NO_SUCH_ORDER, "nothing_happened": true, "reason": "r"})),
         ("GetOrder", &ROLES, json!({"tenant_id": TENANT, "order_id": NO_SUCH_ORDER})),
         ("ListOrders", &ROLES, json!({"tenant_id": TENANT})),
         ("LookupKey", &ROLES, key.clone()),
@@ -203,7 +212,7 @@ async fn every_rpc_refuses_every_wrong_identity() {
                 let expected = (!roles.contains(&role)).then_some(Reason::PermissionDenied);
                 assert_eq!(
                     found
-                        .filter(|reason| ![Reason::OrderNotFound, Reason::NotFound, Reason::ClusterConflict]
+                        .filter(|reason| ![Reason::OrderNotFound, Reason::NotFound, Reason::ClusterConflict, Reason::ClaimLost]
                             .contains(reason)),
                     expected,
                     "{name} as {role}"

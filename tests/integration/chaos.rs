@@ -45,6 +45,7 @@ async fn a_short_run_passes_and_reports_its_faults() {
         faults.len() >= 3 && report["unfinished"] == 0 && report["missing_events"] == 0 && report["wrong_charges"] == 0,
         "{report:#}"
     );
+    assert!(report["proxied"].as_u64() > Some(0) && report["repeated_work"] == 0 && report["differing_results"] == 0, "{report:#}");
     let page = fs::read_to_string(text(&report["report"])).unwrap();
     assert!(page.contains("The audit passed") && page.contains("<polyline") && !page.contains("http"));
     assert!(faults.iter().all(|each| page.contains(text(&each["fault"]))));
@@ -152,4 +153,20 @@ async fn nodes_on_copies_and_promotions_during_moves_break_nothing() {
         assert_passes_audit(&cluster, &record).await;
     })
     .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn claims_that_the_cluster_forgets_are_found_done_twice() {
+    let cluster = TestCluster::new().await;
+    let forget = "create function forget() returns trigger language plpgsql as $$ begin
+            delete from claims where (slot, key) = (new.slot, new.key); return null;
+        end $$;
+        create trigger forget after update on claims for each row when (new.state = 'completed') execute function forget()";
+    cluster.execute("eu", forget).await;
+    for way in ["--claims", "--proxy"] {
+        let dir = cluster.dir().to_str().unwrap();
+        let output = homeward(&["loadtest", "--dir", dir, way, "--duration=1s", "--concurrency=32", "--json"]).await;
+        let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert!(!output.status.success() && report["repeated_work"] != 0 && report["differing_results"] != 0, "{report:#}");
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::process::Output;
 
-use homeward_proto::v1::{CreateOrderRequest, KeyState};
+use homeward_proto::v1::{ClaimRequest, CreateOrderRequest, KeyState};
 use homeward_testbed::{
     cluster::Member::{Node, Router},
     issuers::TokenIssuer,
@@ -10,7 +10,7 @@ use homeward_testbed::{
 };
 use reqwest::{Client, StatusCode, redirect::Policy};
 
-use crate::harness::{TestCluster, create_with_retries, eventually, fresh_key, homeward, order_request, tool};
+use crate::harness::{TestCluster, claim_request, create_with_retries, eventually, fresh_key, homeward, order_request, tool};
 
 /// As a key, a reference and a customer. It would run, if a page took it for markup.
 const HOSTILE: &str = r#""><img src=x onerror="document.title='ran'">&amp;"#;
@@ -44,9 +44,11 @@ async fn an_operator_does_every_job_in_a_browser_and_is_told_of_a_region_that_is
     cluster.wait_for_effects(1).await;
     cluster.make_dead_letters(40).await;
     let [key, _, intent] = cluster.unknown_payment(Fault::GoDownAfter).await;
+    cluster.fall_silent(ClaimRequest { note: HOSTILE.into(), ..claim_request("payout-1") }).await;
     browse(&url, "work", &[HOSTILE, &order_id, &intent]).await;
 
     cluster.settle().await;
+    assert_eq!(cluster.get_claim("payout-1", b"pay 5").await.result, b"paid\nin full");
     cluster.assert_settles(&key, KeyState::Succeeded).await;
     // The first order, the paid one, and all but the discarded dead letter.
     cluster.wait_for_effects(1 + 1 + 39).await;

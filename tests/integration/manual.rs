@@ -7,7 +7,7 @@ use crate::harness::homeward;
 #[tokio::test]
 async fn the_configuration_page_lists_every_setting_and_no_other() {
     let mut settings = BTreeSet::new();
-    for server in ["router", "node"] {
+    for server in ["router", "node", "proxy"] {
         let help = String::from_utf8(homeward(&[server, "--help"]).await.stdout).unwrap();
         let words = help.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
         settings.extend(words.filter_map(|word| Some(word.strip_prefix("HOMEWARD_")?.to_lowercase())));

@@ -61,10 +61,12 @@ def work(page: Page, hostile: str, order_id: str, intent: str) -> None:
     shoot(page, "overview")
     search(page, hostile, order_id, intent)
     settle_payment(page, intent)
+    settle_claim(page, hostile)
     triage(page)
     replay(page)
     rebalance(page, hostile)
     open_section(page, "Audit log")
+    expect(page.get_by_role("row").filter(has_text="claim.resolve")).to_contain_text("ticket-10")
     expect(page.get_by_role("row").filter(has_text=hostile)).to_contain_text("ap=1.1")
     expect(page.get_by_role("row").filter(has_text="replay.approve").first).to_contain_text("bob")
     shoot(page, "audit")
@@ -106,6 +108,22 @@ def settle_payment(page: Page, intent: str) -> None:
     shoot(page, "payment-review")
     press(page, "Record")
     sees(page, "The command is now succeeded")
+
+
+def settle_claim(page: Page, hostile: str) -> None:
+    open_section(page, "Payments")
+    open_section(page, "Unknown claims")
+    sees(page, hostile)
+    shoot(page, "claims")
+    press(page, "payout-1", "link")
+    page.get_by_label("The result that retries get").fill("paid\nin full")
+    page.get_by_label("Reason").first.fill("ticket-10")
+    shoot(page, "claim")
+    press(page, "Review")
+    sees(page, "Nothing checks this")
+    shoot(page, "claim-review")
+    press(page, "Record")
+    sees(page, "Recorded for the key payout-1")
 
 
 def triage(page: Page) -> None:

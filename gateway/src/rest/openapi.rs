@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use homeward_proto::{PUBLIC_DESCRIPTORS, Reason, http::PROBLEM_JSON, levels};
-use http::Method;
+use http::{Method, StatusCode};
 use prost_reflect::{DescriptorPool, FieldDescriptor, FileDescriptor, Kind, MessageDescriptor, MethodDescriptor};
 use serde_json::{Map, Value, json};
 
@@ -80,11 +80,14 @@ impl Schemas {
                 body.insert(name.to_owned(), self.field(&field, Side::Request));
             }
         }
-        let success = json!({
+        let mut success = json!({
             "description": "Success",
             "headers": {"Idempotent-Replayed": replayed_header()},
             "content": {JSON: {"schema": self.message(&rpc.output(), Side::Response)}},
         });
+        if route.name == "CreateOrder" {
+            success["links"] = links_from_an_order();
+        }
         let failures = errors()
             .map(|(status, _)| (status.to_string(), json!({"$ref": format!("#/components/responses/Error{status}")})));
         let mut operation = json!({
@@ -94,7 +97,7 @@ impl Schemas {
             "parameters": parameters,
             "responses": Map::from_iter(std::iter::once(("200".to_owned(), success)).chain(failures)),
         });
-        if !body.is_empty() {
+        if route.method == Method::POST {
             let schema = self.add(rpc.input().name(), json!({"type": "object", "properties": body}));
             operation["requestBody"] = json!({"content": {JSON: {"schema": schema, "example": example}}});
         }
@@ -108,8 +111,9 @@ impl Schemas {
         if side == Side::Request {
             return self.add(&format!("{}Input", message.name()), schema);
         }
-        schema["required"] =
-            message.fields().filter(|it| !it.supports_presence()).map(|it| it.name().to_owned()).collect();
+        let is_response = message.name().ends_with("Response");
+        let is_always_set = |it: &FieldDescriptor| !it.supports_presence() || (is_response && it.name() == "order");
+        schema["required"] = message.fields().filter(is_always_set).map(|it| it.name().to_owned()).collect();
         self.add(message.name(), schema)
     }
 
@@ -161,6 +165,12 @@ impl Schemas {
     }
 }
 
+fn links_from_an_order() -> Value {
+    let parameters = json!({"tenant_id": "$response.body#/order/tenant_id", "order_id": "$response.body#/order/id"});
+    let link = |route: &Route| (route.name, json!({"operationId": route.name, "parameters": parameters}));
+    ROUTES.iter().filter(|route| route.has_in_path("order_id")).map(link).collect()
+}
+
 fn text() -> Value {
     json!({"type": "string", "minLength": 1})
 }
@@ -177,6 +187,7 @@ fn errors() -> impl Iterator<Item = (u16, Value)> {
             reasons.entry(reason.http_status().as_u16()).or_default().push(reason.name());
         }
     }
+    reasons.insert(StatusCode::METHOD_NOT_ALLOWED.as_u16(), vec![Reason::InvalidRequest.name()]);
     reasons.into_iter().map(|(status, names)| {
         let retry_after = json!({"description": "Seconds, if a retry can succeed", "schema": {"type": "integer"}});
         let error = json!({

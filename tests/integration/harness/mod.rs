@@ -2,6 +2,7 @@
 
 mod broker;
 mod calls;
+mod claims;
 mod cli;
 mod cluster;
 mod console;
@@ -19,6 +20,7 @@ mod nginx;
 mod payments;
 mod peer;
 mod pgbouncer;
+mod proxies;
 mod sandbox;
 mod secure;
 mod stray_router;
@@ -26,6 +28,7 @@ mod wait;
 
 pub(crate) use broker::{Broker, create_command, envelope};
 pub(crate) use calls::{TENANT, channel, create, create_with_retries, fresh_key, order_request, refusal, with_retries};
+pub(crate) use claims::{claim_request, complete_request};
 pub(crate) use cli::{binary, findings, homeward, homeward_command, json_output, tool};
 use cluster::ENTRANCE;
 pub(crate) use cluster::TestCluster;
@@ -41,6 +44,7 @@ pub(crate) use nginx::Nginx;
 pub(crate) use payments::paid_request;
 pub(crate) use peer::peer_call;
 pub(crate) use pgbouncer::PgBouncer;
+pub(crate) use proxies::{Service, http_client, problem_in};
 pub(crate) use sandbox::Sandbox;
 pub(crate) use stray_router::StrayRouter;
 pub(crate) use wait::eventually;

@@ -135,6 +135,13 @@ groups:
         annotations:
           summary: "A payment or refund in {{ $labels.region }} has an unknown outcome after {{ $value | humanizeDuration }}"
           runbook_url: "docs/runbook.md#a-payments-outcome-is-unknown"
+      - alert: HomewardClaimsUnknown
+        expr: max by (region) (homeward_unknown_claims) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} claims in {{ $labels.region }} have an unknown outcome"
+          runbook_url: "docs/runbook.md#a-claims-outcome-is-unknown"
       - alert: HomewardProviderAccountError
         expr: sum by (region) (increase(homeward_provider_account_errors_total[15m])) > 0
         labels: {severity: critical}

@@ -1,0 +1,29 @@
+"""A client for Homeward, in which a retried command runs once."""
+
+from .claims import NothingHappened
+from .client import Client
+from .errors import (
+    ActionRequired,
+    Conflict,
+    Failed,
+    HomewardError,
+    InvalidRequest,
+    KeyExpired,
+    NotAuthorized,
+    NotFound,
+    Unsettled,
+)
+
+__all__ = [
+    "ActionRequired",
+    "Client",
+    "Conflict",
+    "Failed",
+    "HomewardError",
+    "InvalidRequest",
+    "KeyExpired",
+    "NotAuthorized",
+    "NotFound",
+    "NothingHappened",
+    "Unsettled",
+]
