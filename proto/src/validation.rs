@@ -157,7 +157,9 @@ impl Faults {
         self.unless(is_settled, "status", "must be CONFIRMED, SHIPPED, DELIVERED or CANCELLED");
         self.remark("tracking", &request.tracking);
         if request.provider_reference.is_empty() {
-            let is_paid = request.payment.is_some() || request.captured_minor.is_some_and(|amount| amount != 0) || !request.refunds.is_empty();
+            let is_paid = request.payment.is_some()
+                || request.captured_minor.is_some_and(|amount| amount != 0)
+                || !request.refunds.is_empty();
             self.unless(
                 !is_paid,
                 "provider_reference",

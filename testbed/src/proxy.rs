@@ -1,6 +1,14 @@
 //! A TCP proxy that stands in for a wide-area link: it delays, and on demand it fails.
 
-use std::{io, net::SocketAddr, sync::{Arc, atomic::{AtomicBool, Ordering::Relaxed}}, time::Duration};
+use std::{
+    io,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use anyhow::Context;
 use tokio::{

@@ -61,7 +61,8 @@ fn table() -> Vec<(&'static str, &'static [&'static str], Value)> {
     import["create_time"] = json!("2020-01-01T00:00:00Z");
     let key = json!({"tenant_id": TENANT, "idempotency_key": "k"});
     let on_order = |field: &str, value: Value| json!({"tenant_id": TENANT, "idempotency_key": "k", "order_id": NO_SUCH_ORDER, field: value});
-    let on_claim = |field: &str, value: &str| json!({"tenant_id": TENANT, "scope": "s", "idempotency_key": "k", field: value});
+    let on_claim =
+        |field: &str, value: &str| json!({"tenant_id": TENANT, "scope": "s", "idempotency_key": "k", field: value});
     vec![
         ("CreateOrder", &["caller"], order),
         ("ImportOrder", &["caller", "operator"], import),
@@ -79,7 +80,11 @@ fn table() -> Vec<(&'static str, &'static [&'static str], Value)> {
         ("CapturePayment", &["caller"], on_order("amount_minor", json!(1))),
         ("AmendOrder", &["caller"], on_order("metadata", json!({"a": "b"}))),
         ("MintKeys", &["caller"], json!({"tenant_id": TENANT})),
-        ("Claim", &["caller"], json!({"tenant_id": TENANT, "scope": "s", "idempotency_key": fresh_key(), "attempt_id": "a"})),
+        (
+            "Claim",
+            &["caller"],
+            json!({"tenant_id": TENANT, "scope": "s", "idempotency_key": fresh_key(), "attempt_id": "a"}),
+        ),
         ("Renew", &["caller"], on_claim("token", "1")),
         ("Release", &["caller"], on_claim("token", "1")),
         ("Complete", &["caller"], on_claim("token", "1")),
@@ -211,9 +216,13 @@ async fn every_rpc_refuses_every_wrong_identity() {
                 .await;
                 let expected = (!roles.contains(&role)).then_some(Reason::PermissionDenied);
                 assert_eq!(
-                    found
-                        .filter(|reason| ![Reason::OrderNotFound, Reason::NotFound, Reason::ClusterConflict, Reason::ClaimLost]
-                            .contains(reason)),
+                    found.filter(|reason| ![
+                        Reason::OrderNotFound,
+                        Reason::NotFound,
+                        Reason::ClusterConflict,
+                        Reason::ClaimLost
+                    ]
+                    .contains(reason)),
                     expected,
                     "{name} as {role}"
                 );

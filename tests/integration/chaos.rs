@@ -45,7 +45,10 @@ async fn a_short_run_passes_and_reports_its_faults() {
         faults.len() >= 3 && report["unfinished"] == 0 && report["missing_events"] == 0 && report["wrong_charges"] == 0,
         "{report:#}"
     );
-    assert!(report["proxied"].as_u64() > Some(0) && report["repeated_work"] == 0 && report["differing_results"] == 0, "{report:#}");
+    assert!(
+        report["proxied"].as_u64() > Some(0) && report["repeated_work"] == 0 && report["differing_results"] == 0,
+        "{report:#}"
+    );
     let page = fs::read_to_string(text(&report["report"])).unwrap();
     assert!(page.contains("The audit passed") && page.contains("<polyline") && !page.contains("http"));
     assert!(faults.iter().all(|each| page.contains(text(&each["fault"]))));
@@ -167,6 +170,9 @@ async fn claims_that_the_cluster_forgets_are_found_done_twice() {
         let dir = cluster.dir().to_str().unwrap();
         let output = homeward(&["loadtest", "--dir", dir, way, "--duration=1s", "--concurrency=32", "--json"]).await;
         let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
-        assert!(!output.status.success() && report["repeated_work"] != 0 && report["differing_results"] != 0, "{report:#}");
+        assert!(
+            !output.status.success() && report["repeated_work"] != 0 && report["differing_results"] != 0,
+            "{report:#}"
+        );
     }
 }

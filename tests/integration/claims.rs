@@ -13,7 +13,9 @@ use homeward_testbed::cluster::{
     REGIONS,
 };
 
-use crate::harness::{TENANT, TestCluster, claim_request, complete_request, eventually, keys_in, refusal, text, with_retries};
+use crate::harness::{
+    TENANT, TestCluster, claim_request, complete_request, eventually, keys_in, refusal, text, with_retries,
+};
 
 fn release_request(key: &str, token: i64, attempt_id: &str) -> ReleaseRequest {
     let ClaimRequest { tenant_id, scope, idempotency_key, .. } = claim_request(key);
@@ -28,7 +30,8 @@ fn renew_request(key: &str, token: i64) -> RenewRequest {
 #[tokio::test(flavor = "multi_thread")]
 async fn of_many_attempts_in_three_regions_one_works_and_all_get_its_result() {
     let cluster = TestCluster::with(|options| options.nodes = 2).await;
-    let (routers, attempts) = (REGIONS.map(|region| cluster.claims(Router(region))), [(); 60].map(|()| claim_request("k")));
+    let (routers, attempts) =
+        (REGIONS.map(|region| cluster.claims(Router(region))), [(); 60].map(|()| claim_request("k")));
     let claim = async |(turn, attempt): (usize, &ClaimRequest)| routers[turn % 3].clone().claim(attempt.clone()).await;
     let answers = join_all(attempts.iter().enumerate().map(claim)).await.into_iter().zip(&attempts);
     let (mut winners, losers): (Vec<_>, Vec<_>) = answers.partition(|(answer, _)| answer.is_ok());
@@ -39,7 +42,10 @@ async fn of_many_attempts_in_three_regions_one_works_and_all_get_its_result() {
 
     let other_request = || ClaimRequest { fingerprint: b"pay 6".into(), ..claim_request("k") };
     assert_eq!(refusal(cluster.claim(other_request()).await).reason(), Reason::ParameterMismatch);
-    for elsewhere in [ClaimRequest { scope: "email".into(), ..other_request() }, ClaimRequest { tenant_id: "globex".into(), ..other_request() }] {
+    for elsewhere in [
+        ClaimRequest { scope: "email".into(), ..other_request() },
+        ClaimRequest { tenant_id: "globex".into(), ..other_request() },
+    ] {
         assert!(cluster.claim(elsewhere).await.unwrap().token > 0);
     }
     assert_eq!(refusal(claims.renew(renew_request("k", token + 1)).await).reason(), Reason::ClaimLost);
@@ -58,7 +64,10 @@ async fn of_many_attempts_in_three_regions_one_works_and_all_get_its_result() {
     assert_eq!(refusal(claims.release(release_request("k", token, "")).await).reason(), Reason::ClaimLost);
     assert!(cluster.get_claim("k", b"pay 5").await.result == largest);
     let strangers = cluster.get_claim("k", b"pay 6").await;
-    assert_eq!((strangers.state(), strangers.fingerprint_matches, strangers.result), (ClaimState::Completed, false, vec![]));
+    assert_eq!(
+        (strangers.state(), strangers.fingerprint_matches, strangers.result),
+        (ClaimState::Completed, false, vec![])
+    );
 
     let first = claim_request("freed");
     let token = cluster.claim(first.clone()).await.unwrap().token;
@@ -104,7 +113,8 @@ async fn silence_is_unknown_until_the_holder_or_an_operator_says_what_happened()
     let second = cluster.claim(claim_request("rerun")).await.unwrap().token;
     assert_eq!(refusal(claims.renew(renew_request("rerun", first)).await).reason(), Reason::ClaimLost);
     for token in [first, second] {
-        let result = claims.complete(complete_request("rerun", token, &token.to_be_bytes())).await.unwrap().into_inner().result;
+        let result =
+            claims.complete(complete_request("rerun", token, &token.to_be_bytes())).await.unwrap().into_inner().result;
         assert_eq!(result, first.to_be_bytes());
     }
 
@@ -115,9 +125,12 @@ async fn silence_is_unknown_until_the_holder_or_an_operator_says_what_happened()
     let listing = String::from_utf8(cluster.run("claim list --tenant acme").await.stdout).unwrap();
     assert_eq!(listing.matches("to ann").count(), 2, "{listing}");
     assert_eq!(cluster.operate("claim list --tenant globex").await["claims"], serde_json::json!([]));
-    let (done, undone, file) = (cluster.unknown_claim("done").await, cluster.unknown_claim("undone").await, cluster.dir().join("result"));
+    let (done, undone, file) =
+        (cluster.unknown_claim("done").await, cluster.unknown_claim("undone").await, cluster.dir().join("result"));
     fs::write(&file, b"\xffsecret").unwrap();
-    cluster.operate(&format!("claim resolve {done} --result {} --reason ticket-1 --as bob --yes", file.display())).await;
+    cluster
+        .operate(&format!("claim resolve {done} --result {} --reason ticket-1 --as bob --yes", file.display()))
+        .await;
     cluster.operate(&format!("claim resolve {undone} --nothing-happened --dry-run")).await;
     assert_eq!(refusal(cluster.claim(claim_request("undone")).await).reason(), Reason::OutcomeUnknown);
     cluster.operate(&format!("claim resolve {undone} --nothing-happened --reason ticket-2 --yes")).await;
@@ -133,7 +146,8 @@ async fn silence_is_unknown_until_the_holder_or_an_operator_says_what_happened()
 async fn claims_move_with_their_slot_outlive_a_crash_and_expire_to_tombstones() {
     let cluster = TestCluster::on_disk(|_| {}).await;
     let slot = cluster.slot_in("us").await;
-    let ([held, silent, done], mut claims) = (<[_; 3]>::try_from(Vec::from_iter(keys_in(slot).take(3))).unwrap(), cluster.claims(Router("ap")));
+    let ([held, silent, done], mut claims) =
+        (<[_; 3]>::try_from(Vec::from_iter(keys_in(slot).take(3))).unwrap(), cluster.claims(Router("ap")));
     let token = cluster.claim(claim_request(&held)).await.unwrap().token;
     cluster.fall_silent(claim_request(&silent)).await;
     let done_token = cluster.claim(claim_request(&done)).await.unwrap().token;
@@ -171,10 +185,15 @@ async fn a_merge_of_two_homes_keeps_the_claim_that_knows_more() {
     cluster.claims(Router("ap")).complete(complete_request(&key, token, b"paid")).await.unwrap();
 
     cluster.operate("rebalance pause --yes").await;
-    cluster.execute("us", &format!("update slots set (phase, epoch, owner) = ('serving', 2, 'us') where slot = {slot}")).await;
+    cluster
+        .execute("us", &format!("update slots set (phase, epoch, owner) = ('serving', 2, 'us') where slot = {slot}"))
+        .await;
     eventually("it is reported", async || cluster.operate("status").await["slots_with_two_homes"] == 1).await;
     assert!(cluster.claim(claim_request(&key)).await.unwrap().token > 0, "the second home does not know it");
     let conflict = cluster.operate("slot repair --reason drill --yes").await["conflicts"][0].take();
-    assert_eq!([text(&conflict["kind"]), text(&conflict["claim"])], ["CONFLICT_KIND_CLAIM_HELD_IN_BOTH", &format!("payout {key}")]);
+    assert_eq!(
+        [text(&conflict["kind"]), text(&conflict["claim"])],
+        ["CONFLICT_KIND_CLAIM_HELD_IN_BOTH", &format!("payout {key}")]
+    );
     assert_eq!(cluster.claim(claim_request(&key)).await.unwrap().result, b"paid");
 }

@@ -23,11 +23,7 @@ use homeward_testbed::cluster::Member::Router;
 use http::StatusCode;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::{
-    net::TcpSocket,
-    process::Command,
-    sync::watch,
-};
+use tokio::{net::TcpSocket, process::Command, sync::watch};
 
 use crate::harness::{TestCluster, http_client, json_output, text, tool};
 
@@ -41,7 +37,12 @@ struct Seen {
     renewals: watch::Sender<usize>,
 }
 
-async fn follow_script(script: &[Value], (seen, index): (&Mutex<Seen>, usize), real: SocketAddr, request: Request) -> Response {
+async fn follow_script(
+    script: &[Value],
+    (seen, index): (&Mutex<Seen>, usize),
+    real: SocketAddr,
+    request: Request,
+) -> Response {
     let step = {
         let mut seen = seen.lock();
         seen.requests[index] += 1;
@@ -79,7 +80,10 @@ async fn start_routers(scenario: &Value, real: SocketAddr, seen: &Arc<Mutex<Seen
         socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
         urls.push(format!("http://{}", socket.local_addr().unwrap()));
         if script == ["down"] {
-            tokio::spawn(async move { std::future::pending::<()>().await; drop(socket) });
+            tokio::spawn(async move {
+                std::future::pending::<()>().await;
+                drop(socket)
+            });
             continue;
         }
         let mut renewals = seen.lock().renewals.subscribe();
@@ -106,7 +110,8 @@ fn includes(found: &Value, expected: &Value) -> bool {
 }
 
 async fn assert_plays_every_scenario(cluster: &TestCluster, language: &str, mut player: Command) {
-    let order = r#""customer_id": "c-1", "items": [{"sku": "tea", "quantity": 2, "unit_price_minor": 450}], "currency": "USD""#;
+    let order =
+        r#""customer_id": "c-1", "items": [{"sku": "tea", "quantity": 2, "unit_price_minor": 450}], "currency": "USD""#;
     let table = fs::read_to_string("tests/clients/scenarios.json").unwrap().replace(r#""$base": "order""#, order);
     let (mut scenarios, mut seen) = (serde_json::from_str::<Vec<Value>>(&table).unwrap(), Vec::new());
     for (number, scenario) in scenarios.iter_mut().enumerate() {
@@ -147,14 +152,23 @@ async fn both_libraries_install_have_current_types_and_play_every_scenario() {
     let (cluster, root) = (TestCluster::new().await, Path::new(env!("CARGO_MANIFEST_DIR")));
     let (app, version) = (cluster.dir().join("app"), env!("CARGO_PKG_VERSION"));
     run("scripts/package-clients", &[app.to_str().unwrap()], root).await;
-    let (wheel, tarball) = (format!("homeward_client-{version}-py3-none-any.whl"), format!("./homeward-client-{version}.tgz"));
+    let (wheel, tarball) =
+        (format!("homeward_client-{version}-py3-none-any.whl"), format!("./homeward-client-{version}.tgz"));
     run("pip", &["install", "--no-index", "--disable-pip-version-check", "--target=.", &wheel], &app).await;
     run("npm", &["install", "--offline", "--no-audit", "--prefix=.", &tarball], &app).await;
-    assert!(app.join("homeward_client/py.typed").exists() && app.join("node_modules/homeward-client/dist/index.d.ts").exists());
+    assert!(
+        app.join("homeward_client/py.typed").exists()
+            && app.join("node_modules/homeward-client/dist/index.d.ts").exists()
+    );
 
     let description = http_client().get(format!("http://{}/openapi.json", cluster.address(Router("us")))).send().await;
     fs::write(app.join("openapi.json"), description.unwrap().bytes().await.unwrap()).unwrap();
-    run("sh", &["-c", r#"python3 "$0" --check <openapi.json"#, root.join("clients/generate_types.py").to_str().unwrap()], &app).await;
+    run(
+        "sh",
+        &["-c", r#"python3 "$0" --check <openapi.json"#, root.join("clients/generate_types.py").to_str().unwrap()],
+        &app,
+    )
+    .await;
 
     for (language, program, script) in [("python", "python3", "play.py"), ("typescript", "node", "play.mjs")] {
         fs::copy(root.join("tests/clients").join(script), app.join(script)).unwrap();

@@ -10,7 +10,9 @@ use homeward_testbed::{
 };
 use reqwest::{Client, StatusCode, redirect::Policy};
 
-use crate::harness::{TestCluster, claim_request, create_with_retries, eventually, fresh_key, homeward, order_request, tool};
+use crate::harness::{
+    TestCluster, claim_request, create_with_retries, eventually, fresh_key, homeward, order_request, tool,
+};
 
 /// As a key, a reference and a customer. It would run, if a page took it for markup.
 const HOSTILE: &str = r#""><img src=x onerror="document.title='ran'">&amp;"#;

@@ -12,7 +12,8 @@ use tokio::process::Command;
 
 use crate::harness::{TestCluster, create, http_client, last_words, problem_in, tool};
 
-const ORDER: &str = r#"{"customerId": "c-1", "currency": "USD", "items": [{"sku": "tea", "quantity": 2, "unit_price_minor": "450"}]}"#;
+const ORDER: &str =
+    r#"{"customerId": "c-1", "currency": "USD", "items": [{"sku": "tea", "quantity": 2, "unit_price_minor": "450"}]}"#;
 
 #[tokio::test]
 async fn one_key_serves_both_protocols_and_each_error_has_its_status() {
@@ -23,7 +24,8 @@ async fn one_key_serves_both_protocols_and_each_error_has_its_status() {
         if key.is_empty() { request } else { request.header("idempotency-key", key) }.send().await.unwrap()
     };
     let id = create(&cluster.orders(Router("us")), "k").await.unwrap().order.unwrap().id;
-    let as_saved = format!("\u{feff}\r\n{}\r\n", ORDER.replacen('{', r#"{"tenant_id": "acme", "idempotency_key": "k", "#, 1));
+    let as_saved =
+        format!("\u{feff}\r\n{}\r\n", ORDER.replacen('{', r#"{"tenant_id": "acme", "idempotency_key": "k", "#, 1));
     for (key, body) in [("k", ORDER), (r#""k""#, &as_saved)] {
         let replay = send(Method::POST, "/orders", key, body).await;
         assert_eq!(replay.headers()["idempotent-replayed"], "true");
@@ -58,13 +60,25 @@ async fn one_key_serves_both_protocols_and_each_error_has_its_status() {
         (Method::POST, "/orders", "", ORDER.to_owned(), "the Idempotency-Key header is required"),
         (Method::POST, "/orders", "new", "{".to_owned(), "body cannot be read"),
         (Method::POST, "/orders", "new", with(r#""colour": 1"#), "colour"),
-        (Method::POST, "/orders", "new", ORDER.replace(r#""450""#, "null"), "items[0].unit_price_minor must be a number"),
+        (
+            Method::POST,
+            "/orders",
+            "new",
+            ORDER.replace(r#""450""#, "null"),
+            "items[0].unit_price_minor must be a number",
+        ),
         (Method::POST, "/orders", "new", with(r#""tenant_id": "globex""#), "tenant_id differs from the path"),
         (Method::POST, "/orders", "new", with(r#""idempotency_key": "k""#), "idempotency_key differs"),
         (Method::POST, "/orders", "new", note(300 << 10), "request must be at most 256 KiB"),
         (Method::POST, "/orders", "new", note(512 << 10), "body must be at most 512 KiB"),
         (Method::POST, "/imports?dry_run=true", "new", ORDER.to_owned(), "query must be empty"),
-        (Method::POST, "/imports", "new", with(r#""create_time": "2020-01-01T00:00:00Z", "captured_minor": -1"#), "provider_reference"),
+        (
+            Method::POST,
+            "/imports",
+            "new",
+            with(r#""create_time": "2020-01-01T00:00:00Z", "captured_minor": -1"#),
+            "provider_reference",
+        ),
         (Method::GET, "/orders?customer=c-1", "", String::new(), "customer is no parameter"),
         (Method::GET, "/orders?page_size=1&pageSize=2", "", String::new(), "page_size must not be given twice"),
         (Method::GET, "/orders/%ff", "", String::new(), "path must be UTF-8"),
@@ -75,7 +89,8 @@ async fn one_key_serves_both_protocols_and_each_error_has_its_status() {
     assert_eq!(cluster.count("orders").await, 2);
 
     let readme = fs::read_to_string("README.md").unwrap();
-    let example = readme.split("```sh\n").find(|block| block.starts_with("order()")).unwrap().split("```").next().unwrap();
+    let example =
+        readme.split("```sh\n").find(|block| block.starts_with("order()")).unwrap().split("```").next().unwrap();
     let [us, eu] = ["us", "eu"].map(|region| cluster.address(Router(region)).port().to_string());
     let mut shell = Command::new("bash");
     shell.args(["-ec", &example.replace("7100", &us).replace("7120", &eu)]).env("no_proxy", "127.0.0.1");
@@ -105,7 +120,10 @@ async fn tokens_and_rates_hold_as_they_do_for_grpc() {
     assert_eq!(stranger.headers()["www-authenticate"], "Bearer");
     assert_eq!(problem_in(stranger).await, (401, "UNAUTHENTICATED".into()));
     for token in [token("viewer", "acme"), token("caller", "globex")] {
-        assert_eq!(problem_in(post("acme").bearer_auth(token).send().await.unwrap()).await, (403, "PERMISSION_DENIED".into()));
+        assert_eq!(
+            problem_in(post("acme").bearer_auth(token).send().await.unwrap()).await,
+            (403, "PERMISSION_DENIED".into())
+        );
     }
     let burst = (0..20).map(|_| post("slow").bearer_auth(token("caller", "slow")).send());
     let mut answers = futures::future::try_join_all(burst).await.unwrap();

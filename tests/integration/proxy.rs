@@ -47,21 +47,34 @@ async fn two_hundred_requests_with_one_key_through_three_regions_reach_the_servi
 #[tokio::test(flavor = "multi_thread")]
 async fn a_response_goes_only_to_its_own_request_and_all_else_streams_through() {
     let (cluster, service, client) = (TestCluster::new().await, Service::started(), http_client());
-    let proxies = cluster.start_proxies(service.address, &["--tenant=acme", "--require-key=/charges/", "--max-request-kib=4"]).await;
+    let proxies = cluster
+        .start_proxies(service.address, &["--tenant=acme", "--require-key=/charges/", "--max-request-kib=4"])
+        .await;
     let to = |region, method, path: &str| client.request(method, format!("http://{}{path}", proxies.address(region)));
     let post = |path: &str, key: &str| to(0, Method::POST, path).header("idempotency-key", key).bearer_auth("ann");
 
-    let first = post("/charges?a=%2e", "k").header("connection", "x-hop").header("x-hop", "1").header("x-forwarded-for", "10.0.0.1");
+    let first = post("/charges?a=%2e", "k")
+        .header("connection", "x-hop")
+        .header("x-hop", "1")
+        .header("x-forwarded-for", "10.0.0.1");
     let first = first.send().await.unwrap();
     assert_eq!(first.headers()["set-cookie"], "session=secret");
     let seen = service.last_headers();
     assert_eq!([&seen["host"], &seen["x-forwarded-for"]], [&*proxies.address(0).to_string(), "10.0.0.1, 127.0.0.1"]);
     assert!(seen["authorization"] == "Bearer ann" && !seen.contains_key("x-hop"));
-    let replay = to(2, Method::POST, "/charges?a=%2e").header("idempotency-key", r#""k""#).bearer_auth("ann").send().await.unwrap();
+    let replay = to(2, Method::POST, "/charges?a=%2e")
+        .header("idempotency-key", r#""k""#)
+        .bearer_auth("ann")
+        .send()
+        .await
+        .unwrap();
     assert_eq!([&replay.headers()["idempotent-replayed"], &replay.headers()["location"]], ["true", "/charges/1"]);
     assert!(!replay.headers().contains_key("set-cookie"));
     assert_eq!((replay.status(), replay.text().await.unwrap()), (StatusCode::CREATED, "1".into()));
-    assert_eq!(cluster.count("claims where position('secret' in result) > 0 or position('ann' in record) > 0").await, 0);
+    assert_eq!(
+        cluster.count("claims where position('secret' in result) > 0 or position('ann' in record) > 0").await,
+        0
+    );
 
     let anonymous = |method| to(1, method, "/charges?a=%2e").header("idempotency-key", "k");
     for different in [
@@ -98,7 +111,10 @@ async fn a_response_goes_only_to_its_own_request_and_all_else_streams_through() 
         to(1, method, path).header("idempotency-key", "k").send().await.unwrap().error_for_status().unwrap();
     }
     to(1, Method::POST, "/charges-report").body(vec![0; 3 << 20]).send().await.unwrap().error_for_status().unwrap();
-    assert_eq!(service.requests()[before..], ["GET /charges 0", "PUT /charges 0", "PUT /charges 0", "POST /charges-report 3145728"]);
+    assert_eq!(
+        service.requests()[before..],
+        ["GET /charges 0", "PUT /charges 0", "PUT /charges 0", "POST /charges-report 3145728"]
+    );
     let mut stream = to(1, Method::GET, "/stream").send().await.unwrap();
     assert_eq!(stream.chunk().await.unwrap().unwrap(), "start");
     service.set_open(true);
@@ -111,7 +127,8 @@ async fn stripes_library_charges_once_through_the_proxy_and_twice_without_it() {
     let stripe = SocketAddr::from(([127, 0, 0, 1], sandbox.port_base()));
     let mut server = tool("python3");
     server.args(["tests/python/serve_localstripe.py", &stripe.port().to_string()]);
-    let _server = Tethered::spawn(server.stderr(File::create(sandbox.dir().join("log")).unwrap()), Signal::SIGKILL).unwrap();
+    let _server =
+        Tethered::spawn(server.stderr(File::create(sandbox.dir().join("log")).unwrap()), Signal::SIGKILL).unwrap();
     let charges = async || {
         let list = client.get(format!("http://{stripe}/v1/charges")).bearer_auth("sk_test_any").send().await.ok()?;
         list.json::<Value>().await.ok()?["data"].as_array().cloned()
@@ -124,7 +141,9 @@ async fn stripes_library_charges_once_through_the_proxy_and_twice_without_it() {
         let link = Proxy::start(([127, 0, 0, 1], 0).into(), target, Default::default()).await.unwrap();
         link.set(Link::SwallowingResponses);
         let mut caller = Command::from(tool("python3"));
-        caller.arg("tests/python/charge_with_stripe.py").args([stripe, link.address()].map(|address| format!("http://{address}")));
+        caller
+            .arg("tests/python/charge_with_stripe.py")
+            .args([stripe, link.address()].map(|address| format!("http://{address}")));
         // Changing the link closes the connection only once it has swallowed the answer.
         let lose_first_answer = async {
             eventually("an answer is lost", async || link.has_swallowed()).await;
@@ -133,7 +152,10 @@ async fn stripes_library_charges_once_through_the_proxy_and_twice_without_it() {
         };
         let ((code, printed), ()) = join(last_words(caller.env("no_proxy", "127.0.0.1")), lose_first_answer).await;
         let charges = charges().await.unwrap();
-        assert!(code == 0 && charges.iter().any(|charge| printed.starts_with(charge["id"].as_str().unwrap())), "{printed}");
+        assert!(
+            code == 0 && charges.iter().any(|charge| printed.starts_with(charge["id"].as_str().unwrap())),
+            "{printed}"
+        );
         assert_eq!(charges.len(), total);
     }
 }
@@ -142,7 +164,8 @@ async fn stripes_library_charges_once_through_the_proxy_and_twice_without_it() {
 async fn it_serves_tls_takes_tenants_from_a_gateway_and_follows_its_token_file() {
     let (cluster, service) = (TestCluster::secure().await, Service::started());
     let [inner, outer, metrics] = [1, 2, 3].map(|offset| format!("127.0.0.1:{}", service.address.port() + offset));
-    let (token_file, config, ca) = (cluster.dir().join("proxy.token"), cluster.dir().join("proxy.toml"), cluster.keys().ca_file());
+    let (token_file, config, ca) =
+        (cluster.dir().join("proxy.token"), cluster.dir().join("proxy.toml"), cluster.keys().ca_file());
     fs::write(&token_file, cluster.token(&TokenIssuer::claims("viewer"))).unwrap();
     let (_, certificate) = &cluster.keys().settings(PeerRole::Router)[0];
     let settings = json!({
@@ -156,8 +179,16 @@ async fn it_serves_tls_takes_tenants_from_a_gateway_and_follows_its_token_file()
         Tethered::spawn(command.args(flags).stderr(log), Signal::SIGKILL).unwrap()
     };
     // The second has the first as its upstream, to show that an upstream may have TLS too.
-    let _inner = start(&[format!("--upstream=http://{}", service.address), format!("--listen={inner}"), format!("--metrics-listen={metrics}")]);
-    let _outer = start(&[format!("--upstream=https://{inner}"), format!("--listen={outer}"), format!("--upstream-ca={}", ca.display())]);
+    let _inner = start(&[
+        format!("--upstream=http://{}", service.address),
+        format!("--listen={inner}"),
+        format!("--metrics-listen={metrics}"),
+    ]);
+    let _outer = start(&[
+        format!("--upstream=https://{inner}"),
+        format!("--listen={outer}"),
+        format!("--upstream-ca={}", ca.display()),
+    ]);
     for address in [&inner, &outer, &metrics] {
         eventually("it listens", async || TcpStream::connect(address).await.is_ok()).await;
     }
@@ -168,7 +199,9 @@ async fn it_serves_tls_takes_tenants_from_a_gateway_and_follows_its_token_file()
     let refused = post().header("x-tenant", "a").send().await.unwrap();
     assert_eq!(problem_in(refused).await, (503, "HOME_UNAVAILABLE".into()), "the caller cannot mend the proxy's token");
     fs::write(&token_file, cluster.token(&TokenIssuer::claims("caller"))).unwrap();
-    let body_for = async |tenant, token| post().header("x-tenant", tenant).bearer_auth(token).send().await.unwrap().text().await.unwrap();
+    let body_for = async |tenant, token| {
+        post().header("x-tenant", tenant).bearer_auth(token).send().await.unwrap().text().await.unwrap()
+    };
     eventually("the new token is used", async || body_for("a", "old").await == "1").await;
     assert_eq!([body_for("a", "refreshed").await, body_for("b", "old").await], ["1", "2"]);
     for unclear in [post(), post().header("x-tenant", "a").header("x-tenant", "b")] {

@@ -3,10 +3,7 @@
 use std::fs;
 
 use futures::future::join;
-use homeward_testbed::{
-    Proxies,
-    cluster::Member::Router,
-};
+use homeward_testbed::{Proxies, cluster::Member::Router};
 use nix::sys::signal::Signal;
 use reqwest::{RequestBuilder, StatusCode};
 use tokio::net::TcpStream;
@@ -38,21 +35,31 @@ async fn until_unknown(request: RequestBuilder) {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_failed_connect_frees_the_key_and_silence_is_never_sent_again() {
     let (cluster, mut service) = (TestCluster::new().await, Service::new());
-    let proxies = cluster.start_proxies(service.address, &["--tenant=acme", "--upstream-timeout=3s", "--lease=1h"]).await;
-    assert_eq!(problem_in(post(&proxies, 0, "/", "k").send().await.unwrap()).await, (503, "UPSTREAM_UNAVAILABLE".into()));
+    let proxies =
+        cluster.start_proxies(service.address, &["--tenant=acme", "--upstream-timeout=3s", "--lease=1h"]).await;
+    assert_eq!(
+        problem_in(post(&proxies, 0, "/", "k").send().await.unwrap()).await,
+        (503, "UPSTREAM_UNAVAILABLE".into())
+    );
     service.start();
     assert_eq!(until_created(post(&proxies, 1, "/", "k")).await, "1");
 
     for path in ["/broken", "/held"] {
-        assert_eq!(problem_in(post(&proxies, 0, path, path).send().await.unwrap()).await, (409, "OUTCOME_UNKNOWN".into()));
+        assert_eq!(
+            problem_in(post(&proxies, 0, path, path).send().await.unwrap()).await,
+            (409, "OUTCOME_UNKNOWN".into())
+        );
         until_unknown(post(&proxies, 2, path, path)).await;
     }
     assert_eq!(service.requests(), ["POST / 0", "POST /broken 0", "POST /held 0"]);
     assert_eq!(cluster.operate("claim list").await["claims"][0]["note"], "POST /held");
 
-    let (broken, held, body) = (cluster.unknown_claim("/broken").await, cluster.unknown_claim("/held").await, cluster.dir().join("body"));
+    let (broken, held, body) =
+        (cluster.unknown_claim("/broken").await, cluster.unknown_claim("/held").await, cluster.dir().join("body"));
     fs::write(&body, r#"{"id": 2}"#).unwrap();
-    cluster.operate(&format!("claim resolve {broken} --status 201 --result {} --reason seen --yes", body.display())).await;
+    cluster
+        .operate(&format!("claim resolve {broken} --status 201 --result {} --reason seen --yes", body.display()))
+        .await;
     cluster.operate(&format!("claim resolve {held} --nothing-happened --reason unseen --yes")).await;
     service.set_open(true);
     assert_eq!(until_created(post(&proxies, 1, "/broken", "/broken")).await, r#"{"id": 2}"#);
@@ -73,7 +80,8 @@ async fn a_request_finishes_without_its_caller_and_through_a_drain_and_a_killed_
     proxies.signal(1, Signal::SIGKILL);
     until_unknown(post(&proxies, 2, "/held", "killed")).await;
     eventually("it drains", async || TcpStream::connect(proxies.address(0)).await.is_err()).await;
-    let is_renewed = "claims where key = 'left' and lease_end > (select lease_end + '1 s' from claims where key = 'killed')";
+    let is_renewed =
+        "claims where key = 'left' and lease_end > (select lease_end + '1 s' from claims where key = 'killed')";
     eventually("the lease is renewed meanwhile", async || cluster.count(is_renewed).await == 1).await;
 
     service.set_open(true);

@@ -27,7 +27,13 @@ pub(crate) fn claim_request(key: &str) -> ClaimRequest {
 }
 
 pub(crate) fn complete_request(key: &str, token: i64, result: &[u8]) -> CompleteRequest {
-    CompleteRequest { tenant_id: TENANT.into(), scope: SCOPE.into(), idempotency_key: key.into(), token, result: result.into() }
+    CompleteRequest {
+        tenant_id: TENANT.into(),
+        scope: SCOPE.into(),
+        idempotency_key: key.into(),
+        token,
+        result: result.into(),
+    }
 }
 
 impl TestCluster {
@@ -41,7 +47,12 @@ impl TestCluster {
     }
 
     pub(crate) async fn get_claim(&self, key: &str, fingerprint: &[u8]) -> GetClaimResponse {
-        let request = GetClaimRequest { tenant_id: TENANT.into(), scope: SCOPE.into(), idempotency_key: key.into(), fingerprint: fingerprint.into() };
+        let request = GetClaimRequest {
+            tenant_id: TENANT.into(),
+            scope: SCOPE.into(),
+            idempotency_key: key.into(),
+            fingerprint: fingerprint.into(),
+        };
         with_retries(|| async { self.claims(ENTRANCE).get_claim(request.clone()).await }).await.unwrap().into_inner()
     }
 

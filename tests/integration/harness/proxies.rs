@@ -25,7 +25,11 @@ pub(crate) fn http_client() -> Client {
 
 /// The status and the reason of an error of Homeward's.
 pub(crate) async fn problem_in(response: reqwest::Response) -> (u16, String) {
-    assert_eq!(response.headers().get("content-type").map(|it| it.as_bytes()), Some(&b"application/problem+json"[..]), "{response:?}");
+    assert_eq!(
+        response.headers().get("content-type").map(|it| it.as_bytes()),
+        Some(&b"application/problem+json"[..]),
+        "{response:?}"
+    );
     let (status, says_when) = (response.status().as_u16(), response.headers().contains_key("retry-after"));
     let problem: Value = response.json().await.unwrap();
     assert_eq!((&problem["status"], problem.get("retry_after_ms").is_some()), (&status.into(), says_when));
@@ -97,7 +101,9 @@ async fn respond(path: &str, number: usize, mut is_open: watch::Receiver<bool>) 
         "/held" => opened.await,
         "/large" => return "x".repeat(Service::LARGE_BYTES).into_response(),
         "/stream" => return Body::from_stream(start.chain(stream::once(opened).map(|()| Ok("end")))).into_response(),
-        "/broken" => return Body::from_stream(start.chain(stream::iter([Err(io::Error::other("broken"))]))).into_response(),
+        "/broken" => {
+            return Body::from_stream(start.chain(stream::iter([Err(io::Error::other("broken"))]))).into_response();
+        }
         _ => {}
     }
     let status = path.strip_prefix("/status/").map_or(StatusCode::CREATED, |status| status.parse().unwrap());
@@ -107,7 +113,8 @@ async fn respond(path: &str, number: usize, mut is_open: watch::Receiver<bool>) 
 impl TestCluster {
     /// One for each region, in front of `upstream`.
     pub(crate) async fn start_proxies(&self, upstream: SocketAddr, flags: &[&str]) -> Proxies {
-        let flags = Vec::from_iter(flags.iter().map(ToString::to_string).chain([format!("--upstream=http://{upstream}")]));
+        let flags =
+            Vec::from_iter(flags.iter().map(ToString::to_string).chain([format!("--upstream=http://{upstream}")]));
         Proxies::start(&binary(), &self.file(), &self.dir().join("logs"), &flags).await.unwrap()
     }
 }
