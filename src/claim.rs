@@ -11,6 +11,7 @@ use homeward_proto::{
         resolve_claim_request::Outcome,
     },
 };
+use serde::de::IgnoredAny;
 
 use crate::{
     input::{Irreversible, read_bytes},
@@ -81,7 +82,7 @@ async fn resolve(
         .answer(admin.list_unknown_claims(ListUnknownClaimsRequest { id: id.clone(), ..Default::default() }).await)?;
     let claim =
         found.claims.first().with_context(|| format!("no unknown claim has the id {id}; it may have been settled"))?;
-    let plan = format!("{}\n\n{}", facts(rows(claim)), consequence(&outcome));
+    let plan = format!("{}\n\n{}", facts(rows(claim)), consequence(&outcome, claim));
     if step.dry_run {
         return remote.show(claim, |_| Irreversible::only_planned(&plan));
     }
@@ -109,15 +110,20 @@ pub(crate) fn outcome(
     })
 }
 
-pub(crate) fn consequence(outcome: &Outcome) -> &'static str {
-    match outcome {
-        Outcome::NothingHappened(_) => {
-            "The next retry will do the work. Nothing checks this: if it was done, or is still running, it happens twice."
+pub(crate) fn consequence(outcome: &Outcome, claim: &UnknownClaim) -> String {
+    let Outcome::Result(result) = outcome else {
+        return "The next retry will do the work. Nothing checks this: if it was done, or is still running, it happens twice.".into();
+    };
+    let seems_proxied = ["POST /", "PATCH /"].iter().any(|start| claim.note.starts_with(start));
+    let doubt = match () {
+        () if result.starts_with(b"HTTP/") => "",
+        () if seems_proxied => " It has no status, so a proxy will answer 410 in its place.",
+        () if serde_json::from_slice::<IgnoredAny>(result).is_err() => {
+            " It is not JSON, so the client libraries cannot read it."
         }
-        Outcome::Result(_) => {
-            "Every retry will get this result. Nothing checks this: if the work was not done, it never will be."
-        }
-    }
+        () => "",
+    };
+    format!("Every retry will get this result. Nothing checks this: if the work was not done, it never will be.{doubt}")
 }
 
 pub(crate) fn rows(claim: &UnknownClaim) -> [(&'static str, String); 6] {

@@ -87,7 +87,7 @@ macro_rules! reading {
 /// Serves the public port until the stage stops.
 pub async fn serve(settings: &GatewaySettings, homes: Homes, stage: &Stage) -> anyhow::Result<()> {
     let (security, limits) = (homes.security().clone(), RateLimits::start(settings, stage));
-    let stack = Stack::new(&homes)?;
+    let stack = Stack::new(&homes, settings.listen.ip().is_loopback())?;
     let admission = Admission::new(homes.clone(), limits, settings.max_in_flight.get().into());
     let orders = reading!(OrderServiceServer::new(Orders(admission.clone())), MAX_REQUEST_BYTES);
     let claims = reading!(ClaimServiceServer::new(Claims(admission)), MAX_BYTES_WITH_RESULT);

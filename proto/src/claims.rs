@@ -92,7 +92,10 @@ impl Faults {
     }
 
     fn lease(&mut self, lease: Option<prost_types::Duration>) {
-        let is_allowed = |lease| Duration::try_from(lease).is_ok_and(|lease| LEASES.contains(&lease));
+        // prost negates a negative one, which can overflow.
+        let is_allowed = |lease: prost_types::Duration| {
+            lease.seconds >= 0 && Duration::try_from(lease).is_ok_and(|lease| LEASES.contains(&lease))
+        };
         self.unless(lease.is_none_or(is_allowed), "lease", "must be from 0.1 s to a day");
     }
 }

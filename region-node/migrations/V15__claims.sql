@@ -60,7 +60,7 @@ begin
             update claims c
             set (version, state, token, watched_attempt, record, result, lease_end, expire_time) = (
                 version_of[i], state_of[i], token_of[i], watched_of[i], coalesce(record_of[i], c.record), result_of[i],
-                case when state_of[i] = 'held' then now() + make_interval(secs => seconds_of[i]) end,
+                case when state_of[i] = 'held' then coalesce(now() + make_interval(secs => seconds_of[i]), c.lease_end) end,
                 case when state_of[i] = 'completed' then now() + make_interval(secs => seconds_of[i]) end
             )
             from unnest(updates) i, lateral (

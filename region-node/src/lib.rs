@@ -59,13 +59,9 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let membership = Arc::new(Membership::new(database.clone(), homes.clone(), settings.spare, may_migrate));
     let upgrade = Upgrade::start(database.clone(), membership.clone(), may_migrate, &background);
     let moves = Moves::start(database.clone(), homes.clone(), membership.clone(), settings.freeze_timeout, &background);
-    let engine = CommandSettings {
-        payments: &settings.payments,
-        key_retention: settings.key_retention,
-        write_lanes: settings.database.write_lanes,
-    };
+    let engine = CommandSettings { payments: &settings.payments, key_retention: settings.key_retention };
     let commands = Commands::start(engine, database.clone(), homes.clone(), membership.clone(), drivers, &background)?;
-    let claims = Claims::start(engine, database.clone(), membership.clone(), &background);
+    let claims = Claims::start(engine.key_retention, database.clone(), membership.clone(), &background);
     if let Some(url) = &settings.messages.command_queue {
         homeward_gateway::check_queue_url(url).map_err(|fault| anyhow!("`command_queue` {fault}"))?;
     }

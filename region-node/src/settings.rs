@@ -88,7 +88,6 @@ impl RetentionSettings {
 pub(crate) struct CommandSettings<'a> {
     pub(crate) payments: &'a PaymentSettings,
     pub(crate) key_retention: Duration,
-    pub(crate) write_lanes: u8,
 }
 
 #[derive(clap::Args)]

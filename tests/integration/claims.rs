@@ -69,6 +69,10 @@ async fn of_many_attempts_in_three_regions_one_works_and_all_get_its_result() {
         (ClaimState::Completed, false, vec![])
     );
 
+    let mut endless = claim_request("endless");
+    endless.lease.get_or_insert_default().seconds = i64::MIN;
+    assert_eq!(refusal(cluster.claim(endless).await).message, "lease must be from 0.1 s to a day");
+
     let first = claim_request("freed");
     let token = cluster.claim(first.clone()).await.unwrap().token;
     for _ in 0..2 {
@@ -122,6 +126,9 @@ async fn silence_is_unknown_until_the_holder_or_an_operator_says_what_happened()
         cluster.fall_silent(ClaimRequest { note: "to ann".into(), ..claim_request(key) }).await;
     }
     eventually("the gauge shows them", async || cluster.metric_of_nodes("homeward_unknown_claims").await == 2.0).await;
+    let before = cluster.operate("claim list").await;
+    claims.release(release_request("done", 0, "one that only waited")).await.unwrap();
+    assert_eq!(cluster.operate("claim list").await, before, "its lease ended when it did");
     let listing = String::from_utf8(cluster.run("claim list --tenant acme").await.stdout).unwrap();
     assert_eq!(listing.matches("to ann").count(), 2, "{listing}");
     assert_eq!(cluster.operate("claim list --tenant globex").await["claims"], serde_json::json!([]));

@@ -46,8 +46,9 @@ async fn an_operator_does_every_job_in_a_browser_and_is_told_of_a_region_that_is
     cluster.wait_for_effects(1).await;
     cluster.make_dead_letters(40).await;
     let [key, _, intent] = cluster.unknown_payment(Fault::GoDownAfter).await;
-    cluster.fall_silent(ClaimRequest { note: HOSTILE.into(), ..claim_request("payout-1") }).await;
     browse(&url, "work", &[HOSTILE, &order_id, &intent]).await;
+    cluster.fall_silent(ClaimRequest { note: HOSTILE.into(), ..claim_request("payout-1") }).await;
+    browse(&url, "claim", &[HOSTILE]).await;
 
     cluster.settle().await;
     assert_eq!(cluster.get_claim("payout-1", b"pay 5").await.result, b"paid\nin full");

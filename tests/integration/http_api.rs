@@ -88,6 +88,13 @@ async fn one_key_serves_both_protocols_and_each_error_has_its_status() {
     }
     assert_eq!(cluster.count("orders").await, 2);
 
+    let from_a_page =
+        client.post(format!("http://{}/homeward.admin.v1.AdminService/GetStatus", cluster.address(Router("us"))));
+    let from_a_page = from_a_page.header("origin", "https://site.example").body(vec![0; 5]).send().await.unwrap();
+    assert_eq!(from_a_page.headers()["homeward-reason"], "PERMISSION_DENIED");
+    let by_a_sites_name = client.get(url(Router("us"), "/orders")).header("host", "site.example").send().await.unwrap();
+    assert_eq!(problem_in(by_a_sites_name).await, (403, "PERMISSION_DENIED".into()));
+
     let readme = fs::read_to_string("README.md").unwrap();
     let example =
         readme.split("```sh\n").find(|block| block.starts_with("order()")).unwrap().split("```").next().unwrap();

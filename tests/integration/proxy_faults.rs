@@ -1,6 +1,7 @@
 //! The proxy, while its service, its caller, its cluster or the proxy itself fails.
 
 use std::fs;
+use std::time::{Duration, SystemTime};
 
 use futures::future::join;
 use homeward_testbed::{Proxies, cluster::Member::Router};
@@ -80,9 +81,9 @@ async fn a_request_finishes_without_its_caller_and_through_a_drain_and_a_killed_
     proxies.signal(1, Signal::SIGKILL);
     until_unknown(post(&proxies, 2, "/held", "killed")).await;
     eventually("it drains", async || TcpStream::connect(proxies.address(0)).await.is_err()).await;
-    let is_renewed =
-        "claims where key = 'left' and lease_end > (select lease_end + '1 s' from claims where key = 'killed')";
-    eventually("the lease is renewed meanwhile", async || cluster.count(is_renewed).await == 1).await;
+    let later = humantime::format_rfc3339(SystemTime::now() + Duration::from_secs(2));
+    let is_renewed = format!("claims where key = 'left' and lease_end > '{later}'");
+    eventually("the lease is renewed meanwhile", async || cluster.count(&is_renewed).await == 1).await;
 
     service.set_open(true);
     eventually("it exits", async || proxies.has_exited(0)).await;

@@ -61,12 +61,10 @@ def work(page: Page, hostile: str, order_id: str, intent: str) -> None:
     shoot(page, "overview")
     search(page, hostile, order_id, intent)
     settle_payment(page, intent)
-    settle_claim(page, hostile)
     triage(page)
     replay(page)
     rebalance(page, hostile)
     open_section(page, "Audit log")
-    expect(page.get_by_role("row").filter(has_text="claim.resolve")).to_contain_text("ticket-10")
     expect(page.get_by_role("row").filter(has_text=hostile)).to_contain_text("ap=1.1")
     expect(page.get_by_role("row").filter(has_text="replay.approve").first).to_contain_text("bob")
     shoot(page, "audit")
@@ -120,10 +118,12 @@ def settle_claim(page: Page, hostile: str) -> None:
     page.get_by_label("Reason").first.fill("ticket-10")
     shoot(page, "claim")
     press(page, "Review")
-    sees(page, "Nothing checks this")
+    sees(page, "It is not JSON")
     shoot(page, "claim-review")
     press(page, "Record")
     sees(page, "Recorded for the key payout-1")
+    open_section(page, "Audit log")
+    expect(page.get_by_role("row").filter(has_text="claim.resolve")).to_contain_text("ticket-10")
 
 
 def triage(page: Page) -> None:
@@ -231,7 +231,7 @@ def main() -> None:
         page = context.new_page()
         page.goto(url)
         try:
-            {"empty": empty, "work": work, "outage": outage}[journey](page, *facts)
+            {"empty": empty, "work": work, "claim": settle_claim, "outage": outage}[journey](page, *facts)
         except Exception:
             page.screenshot(path=Path(screenshots) / "failure.png", full_page=True)
             raise

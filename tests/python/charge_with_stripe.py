@@ -13,5 +13,5 @@ def client(url: str) -> stripe.StripeClient:
 
 
 card = {"number": "4242424242424242", "exp_month": "12", "exp_year": "2040", "cvc": "123"}
-token = client(sys.argv[1]).v1.tokens.create({"card": card})
-print(client(sys.argv[2]).v1.charges.create({"amount": 900, "currency": "usd", "source": token.id}).id)
+method = client(sys.argv[1]).v1.payment_methods.create({"type": "card", "card": card})
+print(client(sys.argv[2]).v1.charges.create({"amount": 900, "currency": "usd", "source": method.id}).id)

@@ -6,7 +6,7 @@ use homeward_client::Homes;
 use homeward_placement::{AuditId, LetterId, OrderId, Slot};
 use homeward_proto::{
     Reason, Refusal,
-    admin::{AuditEntry, GetDeadLetterRequest, ListAuditRequest, ListAuditResponse},
+    admin::{AuditEntry, GetDeadLetterRequest, ListAuditRequest, ListAuditResponse, UnknownClaim},
     peer::{AppendAudit, ReadTimeline, ScanAudit},
     validation::{Faults, MAX_REMARK_BYTES},
 };
@@ -78,6 +78,13 @@ impl Audited {
     pub(super) fn about(mut self, tenant: &str) -> Self {
         self.entry.tenant_id = clipped(tenant);
         self
+    }
+
+    /// Once a claim is settled, nothing else leads from its attempt's id to its key.
+    pub(super) fn about_claim(mut self, claim: &UnknownClaim) -> Self {
+        self.entry.detail =
+            clipped_detail(format!("{} {}, attempt {}", claim.scope, claim.idempotency_key, self.entry.detail));
+        self.about(&claim.tenant_id)
     }
 
     /// If the order's home does not say whose it is, the entry has no tenant.

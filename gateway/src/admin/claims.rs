@@ -59,12 +59,6 @@ pub(super) fn in_words(request: &ResolveClaimRequest) -> (&'static str, String) 
     ("claim.resolve", format!("{}: {outcome}", request.id))
 }
 
-pub(super) fn with_its_name(done: &ResolveClaimResponse, detail: String) -> String {
-    done.claim
-        .iter()
-        .fold(detail, |detail, claim| format!("{} {}, attempt {detail}", claim.scope, claim.idempotency_key))
-}
-
 pub(super) async fn resolve(
     homes: &Homes,
     ResolveClaimRequest { outcome, reason, .. }: ResolveClaimRequest,

@@ -315,9 +315,8 @@ impl AdminService for Admin {
             self.admit_change(&request, Action::OperateOnEveryTenant, what, &request.get_ref().reason).await?;
         let (homes, deadline, request) = (self.homes.clone(), deadline_of(&request), request.into_inner());
         let found = claims::find(&homes, &request.id, deadline).await;
-        let audited = audited.about(found.as_ref().map_or("", |claim| &claim.tenant_id));
-        let resolve = async move { claims::resolve(&homes, request, found, deadline).await };
-        self.to_the_end(audited.run_and_describe(|_| resolve, claims::with_its_name)).await
+        let audited = found.iter().fold(audited, Audited::about_claim);
+        self.to_the_end(audited.run(async move { claims::resolve(&homes, request, found, deadline).await })).await
     }
 
     async fn change_subscription(

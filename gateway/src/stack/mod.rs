@@ -5,6 +5,7 @@ mod deadline;
 mod observe;
 mod open;
 mod rescue;
+mod web_pages;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -34,19 +35,26 @@ use crate::{access::Bearer, rest::Transcode};
 pub(crate) type Guarded = BoxCloneSyncService<Request<Body>, Response<Body>, Infallible>;
 
 /// The services of one stack share its buffers.
+#[derive(Clone)]
 pub(crate) struct Stack {
     homes: Homes,
+    is_on_loopback: bool,
     buffers: FairQueue,
     metrics: Arc<CallMetrics>,
 }
 
 impl Stack {
-    pub(crate) fn new(homes: &Homes) -> anyhow::Result<Self> {
-        Ok(Self { homes: homes.clone(), buffers: buffer_budget(), metrics: Arc::new(CallMetrics::new(homes.clone())?) })
+    pub(crate) fn new(homes: &Homes, is_on_loopback: bool) -> anyhow::Result<Self> {
+        Ok(Self {
+            homes: homes.clone(),
+            is_on_loopback,
+            buffers: buffer_budget(),
+            metrics: Arc::new(CallMetrics::new(homes.clone())?),
+        })
     }
 
     pub(crate) fn with_own_buffers(&self) -> Self {
-        Self { homes: self.homes.clone(), buffers: buffer_budget(), metrics: self.metrics.clone() }
+        Self { buffers: buffer_budget(), ..self.clone() }
     }
 
     /// `places` is for a service whose handlers take none themselves. Connections share it.
@@ -55,9 +63,12 @@ impl Stack {
         S: Service<Request<Body>, Response = Response<Body>, Error = Infallible> + Clone + Send + Sync + 'static,
         S::Future: Send,
     {
-        let (homes, gate) = (self.homes.clone(), self.homes.clone());
+        let (homes, gate, is_on_loopback) = (self.homes.clone(), self.homes.clone(), self.is_on_loopback);
         let admit = move |request| {
             let request: Request<Body> = Bearer::attach(request, homes.security())?;
+            if !homes.security().uses_tokens() {
+                web_pages::refuse(&request, is_on_loopback)?;
+            }
             levels::admit_rpc(request.uri().path(), homes.level())?;
             Ok::<_, BoxError>(request)
         };

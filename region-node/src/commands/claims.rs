@@ -22,13 +22,12 @@ use uuid::Uuid;
 
 use crate::{
     call::{CallError, parse_id, parse_optional_id},
-    domain::claim::{ClaimName, LARGEST_TOKEN_STEP, Step, Verdict},
+    domain::claim::{Claim, ClaimName, LARGEST_TOKEN_STEP, Step, Verdict},
     metrics::{METRICS, next_count},
     ownership::{membership::Membership, slot_wait::SlotWait},
-    settings::CommandSettings,
     store::{
         self, Batcher, Database,
-        claims::{ReadClaim, SaveClaim},
+        claims::{Found, ReadClaim, SaveClaim, USUAL_RESULT_BYTES},
         save::Outcome,
     },
 };
@@ -57,7 +56,7 @@ fn name_in(request: &impl AboutClaim) -> ClaimName {
 
 impl Claims {
     pub(crate) fn start(
-        settings: CommandSettings<'_>,
+        key_retention: Duration,
         database: Database,
         membership: Arc<Membership>,
         stage: &Stage,
@@ -65,8 +64,8 @@ impl Claims {
         stage.drive(UnknownClaims { database: database.clone(), membership: membership.clone() });
         Self {
             reader: Batcher::start(&database, 1, stage),
-            writer: Batcher::start(&database, settings.write_lanes.into(), stage),
-            retention: settings.key_retention,
+            writer: Batcher::on_write_lanes(&database, stage),
+            retention: key_retention,
             database,
             membership,
         }
@@ -122,7 +121,7 @@ impl Claims {
     }
 
     pub(crate) async fn get(&self, request: GetClaimRequest, deadline: Instant) -> Result<GetClaimResponse, CallError> {
-        let (claim, _) = self.reader.call(ReadClaim(name_in(&request)), Some(deadline)).await???;
+        let (claim, _) = self.read(&name_in(&request), deadline).await?;
         let fingerprint_matches = claim.has_fingerprint(&request.fingerprint);
         Ok(GetClaimResponse {
             state: claim.state.into(),
@@ -155,6 +154,17 @@ impl Claims {
             .map_or(Ok(scanned), |elsewhere| Err(elsewhere.into()))
     }
 
+    /// A large result takes a second read, which weighs as much as that result does.
+    async fn read(&self, name: &ClaimName, deadline: Instant) -> Result<(Claim, Option<i64>), CallError> {
+        let mut result_bytes = USUAL_RESULT_BYTES;
+        loop {
+            match self.reader.call(ReadClaim { name: name.clone(), result_bytes }, Some(deadline)).await??? {
+                Found::Claim(claim, version) => return Ok((claim, version)),
+                Found::NeedsRoom { result_bytes: needed } => result_bytes = needed,
+            }
+        }
+    }
+
     async fn take(&self, name: ClaimName, step: Step, deadline: Instant) -> Result<Taken, CallError> {
         let (wait, mut guess, mut races) =
             (SlotWait::new(&self.database, name.slot(), deadline), step.usual_write(), 0);
@@ -162,7 +172,7 @@ impl Claims {
             let (write, old_version) = match guess.take() {
                 Some(write) => (write, None),
                 None => {
-                    let (claim, version) = self.reader.call(ReadClaim(name.clone()), Some(deadline)).await???;
+                    let (claim, version) = self.read(&name, deadline).await?;
                     match claim.decide(&step)? {
                         Verdict::Store(write) => (write, version),
                         Verdict::Replay(result) => return Ok(Taken::Replayed { result }),

@@ -86,11 +86,11 @@ impl Commands {
         drivers: Stage,
         background: &Stage,
     ) -> anyhow::Result<Self> {
-        let CommandSettings { payments, key_retention, write_lanes } = settings;
+        let CommandSettings { payments, key_retention } = settings;
         background.drive(Sweeper::new(database.clone(), membership.clone(), key_retention));
         let commands = Self(Arc::new(Shared {
             provider: Stripe::new(payments, homes.clone())?,
-            writer: Batcher::start(&database, write_lanes.into(), background),
+            writer: Batcher::on_write_lanes(&database, background),
             lookups: Batcher::start(&database, 2, background),
             references: Batcher::start(&database, 1, background),
             renewals: Batcher::start(&database, 1, background),

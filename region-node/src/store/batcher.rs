@@ -53,6 +53,19 @@ pub(crate) struct Batcher<B: Batched> {
     queue: mpsc::Sender<Queued<B>>,
 }
 
+/// How many batches may run at once.
+#[derive(Clone)]
+pub(super) struct Lanes {
+    count: usize,
+    free: Arc<Semaphore>,
+}
+
+impl Lanes {
+    pub(super) fn new(count: usize) -> Self {
+        Self { count, free: Arc::new(Semaphore::new(count)) }
+    }
+}
+
 struct Queued<B: Batched> {
     call: B,
     deadline: Option<Instant>,
@@ -60,9 +73,18 @@ struct Queued<B: Batched> {
 }
 
 impl<B: Batched> Batcher<B> {
-    /// `lanes` is how many batches may run at once. The stage must outlast every caller.
+    /// With lanes of its own. The stage must outlast every caller.
     pub(crate) fn start(database: &Database, lanes: usize, stage: &Stage) -> Self {
-        let places = (lanes + 1) * MAX_BATCH;
+        Self::on(Lanes::new(lanes), database, stage)
+    }
+
+    /// The writers of commands and of claims take turns on these.
+    pub(crate) fn on_write_lanes(database: &Database, stage: &Stage) -> Self {
+        Self::on(database.write_lanes(), database, stage)
+    }
+
+    fn on(lanes: Lanes, database: &Database, stage: &Stage) -> Self {
+        let places = (lanes.count + 1) * MAX_BATCH;
         let (queue, queued) = mpsc::channel(places);
         let gather = gather(queued, database.clone(), lanes, stage.clone());
         let stop = stage.child_token();
@@ -95,14 +117,13 @@ impl<B: Batched> Queued<B> {
     }
 }
 
-async fn gather<B: Batched>(mut queued: mpsc::Receiver<Queued<B>>, database: Database, lanes: usize, stage: Stage) {
-    let free_lanes = Arc::new(Semaphore::new(lanes));
+async fn gather<B: Batched>(mut queued: mpsc::Receiver<Queued<B>>, database: Database, lanes: Lanes, stage: Stage) {
     while let Some(first) = queued.recv().await {
         // Much of a statement's cost is fixed, so a few calls do better to follow a busy lane than to open another.
         if queued.len() < WORTH_ANOTHER_LANE {
-            let _ = timeout(FOLLOW_FOR, free_lanes.acquire_many(lanes as u32)).await;
+            let _ = timeout(FOLLOW_FOR, lanes.free.acquire_many(lanes.count as u32)).await;
         }
-        let Ok(lane) = free_lanes.clone().acquire_owned().await else { return };
+        let Ok(lane) = lanes.free.clone().acquire_owned().await else { return };
         // Calls that have already reached the node, and wait only for their turn on a core, join this batch.
         yield_now().await;
         let mut bytes = first.call.bytes();

@@ -23,8 +23,22 @@ use crate::domain::claim::{Claim, ClaimName, NextState, Write};
 
 const IS_UNKNOWN: &str = "watched_attempt is not null and lease_end <= now()";
 
-/// Its result is the claim, and the version of its row if it has one.
-pub(crate) struct ReadClaim(pub(crate) ClaimName);
+/// A full batch of these has a megabyte.
+pub(crate) const USUAL_RESULT_BYTES: usize = 4 << 10;
+
+pub(crate) struct ReadClaim {
+    pub(crate) name: ClaimName,
+    /// The largest result that this read has room for.
+    pub(crate) result_bytes: usize,
+}
+
+pub(crate) enum Found {
+    /// With the version of its row, if it has one.
+    Claim(Claim, Option<i64>),
+    NeedsRoom {
+        result_bytes: usize,
+    },
+}
 
 pub(crate) struct SaveClaim {
     pub(crate) name: ClaimName,
@@ -35,27 +49,34 @@ pub(crate) struct SaveClaim {
 }
 
 impl Batched for ReadClaim {
-    type Output = Fenced<(Claim, Option<i64>)>;
+    type Output = Fenced<Found>;
     const NAME: &str = "claim reader";
 
     fn tenant(&self) -> &str {
-        &self.0.tenant
+        &self.name.tenant
     }
 
     fn identity(&self) -> impl Ord {
-        &self.0
+        &self.name
+    }
+
+    fn bytes(&self) -> usize {
+        if self.result_bytes > USUAL_RESULT_BYTES { self.result_bytes } else { 0 }
     }
 
     async fn run(database: &Database, batch: &[&Self]) -> Result<Vec<Self::Output>, StoreError> {
         let sql = "select h.*, c.*, now()
-            from unnest($1::smallint[], $2::text[], $3::text[], $4::text[]) with ordinality as wanted (slot, tenant_id, scope, key, ordinal)
+            from unnest($1::smallint[], $2::text[], $3::text[], $4::text[], $5::integer[])
+                with ordinality as wanted (slot, tenant_id, scope, key, room, ordinal)
             cross join lateral (select * from slot_homes where slot = wanted.slot offset 0) h
             left join lateral (
-                select version, state, token, lease_end, expire_time, record, result from claims
+                select version, state, token, lease_end, expire_time, record, length(result) as result_bytes,
+                    case when length(result) <= room then result end as result
+                from claims
                 where (slot, tenant_id, scope, key) = (wanted.slot, wanted.tenant_id, wanted.scope, wanted.key) offset 0
             ) c on true
             order by ordinal";
-        let (mut connection, names) = (database.command_connection().await?, column(batch, |read| &read.0));
+        let (mut connection, names) = (database.command_connection().await?, column(batch, |read| &read.name));
         let rows = connection
             .query_each(
                 batch.len(),
@@ -65,14 +86,22 @@ impl Batched for ReadClaim {
                     &column(&names, |name| &name.tenant),
                     &column(&names, |name| &name.scope),
                     &column(&names, |name| &name.key),
+                    &column(batch, |read| read.result_bytes as i32),
                 ],
             )
             .await?;
         Ok(column(&rows, |row| match slots::check(row) {
-            Ok(()) => Ok(Ok((claim_in(row)?, row.get("version")))),
+            Ok(()) => Ok(Ok(found_in(row)?)),
             Err(elsewhere) => Ok(Err(elsewhere)),
         }))
     }
+}
+
+fn found_in(row: &Row) -> Result<Found, StoreError> {
+    Ok(match (row.get::<_, Option<i32>>("result_bytes"), row.get::<_, Option<&[u8]>>("result")) {
+        (Some(bytes), None) => Found::NeedsRoom { result_bytes: bytes as usize },
+        _ => Found::Claim(claim_in(row)?, row.get("version")),
+    })
 }
 
 fn claim_in(row: &Row) -> Result<Claim, StoreError> {
@@ -97,6 +126,7 @@ impl SaveClaim {
     fn state(&self) -> (&str, Option<Duration>, Option<&[u8]>) {
         match &self.write.state {
             NextState::Held { lease } => ("held", Some(*lease), None),
+            NextState::StillHeld => ("held", None, None),
             NextState::Released => ("released", None, None),
             NextState::Completed { result } => ("completed", Some(self.retention), Some(result)),
         }

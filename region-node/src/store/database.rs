@@ -11,6 +11,7 @@ use tokio::sync::{Notify, Semaphore, SemaphorePermit, watch};
 
 use super::{
     Connection, StoreError,
+    batcher::Lanes,
     pools::{
         BORROW_WITHIN, COMMAND_CONNECTIONS, GENERAL_CONNECTIONS, LISTING_CONNECTIONS, LONE_WRITE_CONNECTIONS, Pool,
         Pools,
@@ -30,6 +31,7 @@ struct Shared {
     primary: Arc<Primary>,
     pools: Pools,
     barrier: Barrier,
+    write_lanes: Lanes,
     lone_writes: Semaphore,
     /// Tenants' turns at three of the pools.
     reads: FairQueue,
@@ -53,6 +55,7 @@ impl Database {
             primary,
             pools,
             barrier,
+            write_lanes: Lanes::new(settings.write_lanes.into()),
             lone_writes,
             reads,
             listings,
@@ -68,6 +71,10 @@ impl Database {
 
     pub(crate) fn pools(&self) -> [(&'static str, Status); 7] {
         self.0.pools.statuses()
+    }
+
+    pub(super) fn write_lanes(&self) -> Lanes {
+        self.0.write_lanes.clone()
     }
 
     /// Shared by all batchers, so that calls which wait for a lock can never take the connections of whole batches.

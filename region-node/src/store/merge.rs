@@ -69,7 +69,12 @@ pub(crate) async fn add_missing(
         .await?;
     }
     if table.name == "claims" {
-        let rank = |row: &str| format!("(array_position('{{released,held,completed}}', {row}.state), {row}.token)");
+        // Of two holders, one that may not be run again stays, so that its silence frees nothing.
+        let rank = |row: &str| {
+            format!(
+                "(array_position('{{released,held,completed}}', {row}.state), {row}.watched_attempt is not null, {row}.token)"
+            )
+        };
         let is_same = "(t.slot, t.tenant_id, t.scope, t.key) = (sent.slot, sent.tenant_id, sent.scope, sent.key)";
         run(format!("delete from claims t using {sent} where {is_same} and {} < {}", rank("t"), rank("sent"))).await?;
     }
@@ -115,7 +120,7 @@ fn conflicts_in(table: &str) -> Option<(ConflictKind, String)> {
         "claims" => (
             ConflictKind::ClaimHeldInBoth,
             "select tenant_id, '', '', scope || ' ' || key as claim from {sent} join claims t using (slot, tenant_id, scope, key)
-             where t.token <> sent.token and 'released' not in (t.state, sent.state)"
+             where (t.token <> sent.token or t.result <> sent.result) and 'released' not in (t.state, sent.state)"
                 .to_owned(),
         ),
         "orders" => (

@@ -71,9 +71,13 @@ impl Security {
         self.tls.is_some()
     }
 
+    pub fn uses_tokens(&self) -> bool {
+        !self.tokens.is_empty()
+    }
+
     /// `None` if tokens are not in use, and everyone may do everything. `header` is the value of `authorization`.
     pub fn authenticate(&self, header: Option<&[u8]>) -> Result<Option<Arc<Identity>>, TokenError> {
-        (!self.tokens.is_empty()).then(|| tokens::check(&self.tokens, header.ok_or(TokenError::Missing)?)).transpose()
+        self.uses_tokens().then(|| tokens::check(&self.tokens, header.ok_or(TokenError::Missing)?)).transpose()
     }
 
     /// Judges by the connection's certificate alone, so no metadata can make a caller a peer.

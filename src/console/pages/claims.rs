@@ -92,7 +92,7 @@ pub(super) async fn resolve(operator: Operator, Path(id): Path<String>, Input(fo
         .map_err(|fault| operator.problem(fault))?;
     if !form.confirmed {
         let claim = find(&operator, id).await?;
-        return Ok(operator.page("Are you sure?", review(&operator, &claim, consequence(&outcome), &form)));
+        return Ok(operator.page("Are you sure?", review(&operator, &claim, &consequence(&outcome, &claim), &form)));
     }
     let request = ResolveClaimRequest { id, outcome: Some(outcome), reason: form.reason, request_id: form.request_id };
     let claim = operator.answer(operator.admin().resolve_claim(request).await)?.claim.unwrap_or_default();

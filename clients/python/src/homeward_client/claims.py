@@ -51,7 +51,7 @@ class Claim:
             raise
         return json.loads(b64decode(self._call("/complete", token=token, result=result)["result"]))
 
-    def _claim(self, **fields: object) -> Any:
+    def _claim(self, **fields: Any) -> Any:
         attempt_id = str(uuid.uuid4())
         try:
             return self._call("", attempt_id=attempt_id, **fields)

@@ -22,11 +22,11 @@ use homeward_proto::{
 };
 use sha2::{Digest, Sha256};
 
-const USUAL_LEASE: Duration = Duration::from_secs(30);
-/// An attempt is forgotten after so many later ones on its key.
-const REMEMBERED_ATTEMPTS: usize = 100;
+const DEFAULT_LEASE: Duration = Duration::from_secs(30);
+/// Of a key's attempts that had a token, and as many that gave up without one.
+const REMEMBERED_ATTEMPTS: usize = 50;
 /// Tokens rise by a random step of up to this, so that only a holder can complete, or read the result that way.
-pub(crate) const LARGEST_TOKEN_STEP: i64 = 1 << 40;
+pub(crate) const LARGEST_TOKEN_STEP: i64 = 1 << 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ClaimName {
@@ -105,9 +105,15 @@ pub(crate) struct Write {
 
 #[derive(Clone, Debug)]
 pub(crate) enum NextState {
-    Held { lease: Duration },
+    Held {
+        lease: Duration,
+    },
+    /// Its lease stays as it is, even if it has ended.
+    StillHeld,
     Released,
-    Completed { result: Vec<u8> },
+    Completed {
+        result: Vec<u8>,
+    },
 }
 
 impl Step {
@@ -129,7 +135,10 @@ impl Step {
 impl Write {
     /// The attempt that an operator will have to look into if it falls silent.
     pub(crate) fn watched_attempt(&self) -> Option<&ClaimAttempt> {
-        let record = self.record.as_ref().filter(|it| matches!(self.state, NextState::Held { .. }) && !it.may_rerun)?;
+        let record = self
+            .record
+            .as_ref()
+            .filter(|it| matches!(self.state, NextState::Held { .. } | NextState::StillHeld) && !it.may_rerun)?;
         record.attempts.iter().find(|attempt| attempt.token == self.token)
     }
 }
@@ -168,6 +177,9 @@ impl Claim {
                 Err(Refusal::new(Reason::ParameterMismatch, "this key was used for a different request"))
             }
             ClaimState::Completed => Ok(Verdict::Replay(self.result)),
+            ClaimState::Processing if is_holder && self.lease_left > self.usual_lease() => {
+                Ok(self.store(NextState::StillHeld))
+            }
             ClaimState::Processing if is_holder => Ok(self.hold(None)),
             ClaimState::Processing => {
                 Err(Refusal::new(Reason::Processing, "another attempt is doing the work; ask again with this key"))
@@ -178,8 +190,9 @@ impl Claim {
             )),
             _ if earlier.is_some() => Err(Refusal::new(Reason::ClaimLost, "this attempt has ended; make a new one")),
             _ => {
-                let lease = request.lease.and_then(|lease| lease.try_into().ok()).unwrap_or(USUAL_LEASE);
-                self.token = self.token.saturating_add(token_step);
+                let lease = request.lease.and_then(|lease| lease.try_into().ok()).unwrap_or(DEFAULT_LEASE);
+                let used_up = || Refusal::invalid("idempotency_key", "has been claimed too often");
+                self.token = self.token.checked_add(token_step).ok_or_else(used_up)?;
                 (self.record.fingerprint, self.record.lease_ms) = (fingerprint.clone(), lease.as_millis() as u32);
                 (self.record.may_rerun, self.record.note) = (request.rerun_after_silence, request.note.clone());
                 let id = id.uuid().as_bytes().to_vec();
@@ -211,8 +224,8 @@ impl Claim {
             None if self.state == ClaimState::Completed => Ok(Verdict::Unchanged),
             None => {
                 self.remember(ClaimAttempt { name, ..ClaimAttempt::default() });
-                let (is_held, lease) = (self.is_held(), self.lease_left);
-                Ok(self.store(if is_held { NextState::Held { lease } } else { NextState::Released }))
+                let state = if self.is_held() { NextState::StillHeld } else { NextState::Released };
+                Ok(self.store(state))
             }
         }
     }
@@ -255,15 +268,22 @@ impl Claim {
     }
 
     fn remember(&mut self, attempt: ClaimAttempt) {
-        let attempts = &mut self.record.attempts;
-        if attempts.len() >= REMEMBERED_ATTEMPTS {
-            attempts.remove(usize::from(attempts[0].token == self.token));
+        let (attempts, is_alike) =
+            (&mut self.record.attempts, |it: &ClaimAttempt| (it.token > 0) == (attempt.token > 0));
+        if attempts.iter().filter(|it| is_alike(it)).count() >= REMEMBERED_ATTEMPTS
+            && let Some(oldest) = attempts.iter().position(is_alike)
+        {
+            attempts.remove(oldest);
         }
         attempts.push(attempt);
     }
 
+    fn usual_lease(&self) -> Duration {
+        Duration::from_millis(self.record.lease_ms.into())
+    }
+
     fn hold(self, lease: Option<Duration>) -> Verdict {
-        let lease = lease.unwrap_or(Duration::from_millis(self.record.lease_ms.into()));
+        let lease = lease.unwrap_or(self.usual_lease());
         self.store(NextState::Held { lease })
     }
 

@@ -52,7 +52,7 @@ fn take(claim: &mut Claim, step: &Step) -> Result<Verdict, Refusal> {
     if let Verdict::Store(Write { token, record, state }) = &verdict {
         (claim.token, claim.record) = (*token, record.clone().unwrap());
         (claim.state, claim.lease_left, claim.result) = match state.clone() {
-            NextState::Held { lease: Duration::ZERO } => (ClaimState::Unknown, Duration::ZERO, Vec::new()),
+            NextState::StillHeld => (claim.state, claim.lease_left, Vec::new()),
             NextState::Held { lease } => (ClaimState::Processing, lease, Vec::new()),
             NextState::Released => (ClaimState::Released, Duration::ZERO, Vec::new()),
             NextState::Completed { result } => (ClaimState::Completed, Duration::ZERO, result),
@@ -136,12 +136,29 @@ fn a_late_result_outweighs_an_operators_word_that_nothing_happened() {
 }
 
 #[test]
-fn attempts_that_give_up_neither_grow_the_record_nor_push_out_its_holder() {
+fn attempts_that_give_up_neither_grow_the_record_nor_push_out_one_that_worked() {
     let mut claim = Claim::not_seen();
-    take(&mut claim, &claim_by(0, false)).unwrap();
+    take(&mut claim, &claim_by(0, true)).unwrap();
+    claim.state = ClaimState::Unknown;
+    take(&mut claim, &claim_by(1, true)).unwrap();
     for number in 0..3 * REMEMBERED_ATTEMPTS {
         take(&mut claim, &Step::GiveUp { attempt_id: format!("other {number}") }).unwrap();
     }
-    assert_eq!(claim.record.attempts.len(), REMEMBERED_ATTEMPTS);
-    take(&mut claim, &Step::Renew { token: 7, lease: None }).unwrap();
+    assert_eq!(claim.record.attempts.len(), REMEMBERED_ATTEMPTS + 2);
+    take(&mut claim, &Step::Complete { token: 7, result: b"paid".into() }).unwrap();
+}
+
+#[test]
+fn a_late_copy_of_a_claim_does_not_shorten_a_renewed_lease() {
+    let (mut claim, hour) = (Claim::not_seen(), Duration::from_hours(1));
+    for step in [claim_by(0, true), Step::Renew { token: 7, lease: Some(hour) }, claim_by(0, true)] {
+        take(&mut claim, &step).unwrap();
+    }
+    assert_eq!(claim.lease_left, hour);
+}
+
+#[test]
+fn a_key_whose_tokens_cannot_rise_is_refused() {
+    let mut claim = Claim { state: ClaimState::Released, token: i64::MAX - 6, ..Claim::default() };
+    assert_eq!(take(&mut claim, &claim_by(0, false)).unwrap_err().reason(), Reason::InvalidRequest);
 }
