@@ -37,6 +37,7 @@ pub struct Connection {
     small: Lane<ExchangeRequest>,
     large: Lane<ExchangeRequest>,
     next_id: AtomicU64,
+    quickest_micros: AtomicU64,
     waiting: Arc<Waiting>,
     _reader: AbortOnDropHandle<()>,
 }
@@ -77,7 +78,7 @@ impl Connection {
         let (replies, ending, closed) = Default::default();
         let waiting = Arc::new(Waiting { calls, replies, ending, closed });
         let reader = AbortOnDropHandle::new(tokio::spawn(waiting.clone().hand_out([first, second, third])));
-        Ok(Self { urgent, small, large, next_id: AtomicU64::new(0), waiting, _reader: reader })
+        Ok(Self { urgent, small, large, next_id: 0.into(), quickest_micros: u64::MAX.into(), waiting, _reader: reader })
     }
 
     /// Makes a call that needs no cluster id.
@@ -117,6 +118,12 @@ impl Connection {
             reply.await.map_err(|_| NoReply::Broken)
         };
         timeout_at(deadline, exchange).await.map_err(|_| NoReply::Late)?
+    }
+
+    /// What a call took beyond the quickest one on this connection. The distance to the node is then left out.
+    pub(crate) fn less_travel(&self, took: Duration) -> Duration {
+        let quickest = self.quickest_micros.fetch_min(took.as_micros() as u64, Ordering::Relaxed);
+        took.saturating_sub(Duration::from_micros(quickest))
     }
 
     /// How many have come so far.

@@ -154,7 +154,7 @@ impl Homes {
             let sent = Instant::now();
             let answer = connection.send(request, (party, bytes), deadline).await;
             if let (Ok((reply, wait)), Some(share)) = (&answer, share) {
-                region.calls.note_run_delay(wait.of_call_that_took(sent.elapsed()));
+                region.calls.note_run_delay(wait.of_call_that_took(connection.less_travel(sent.elapsed())));
                 if !matches!(reply, Reply::Refusal(_)) {
                     share.expect_next(weight_of(reply.encoded_len()));
                 }

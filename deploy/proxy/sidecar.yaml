@@ -1,4 +1,4 @@
-# A service with the proxy in front of it. Copy the second container and its volumes into your own Deployment.
+# A service with the proxy in front of it. Point your Service at the proxy's port.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -15,10 +15,17 @@ spec:
       enableServiceLinks: false
       # Longer than the drain timeout.
       terminationGracePeriodSeconds: 80
-      containers:
-        # It should listen on 127.0.0.1:8080 only, and finish its requests on SIGTERM.
+      # As one of these, the service starts before the proxy, and is stopped only after the proxy has drained.
+      initContainers:
         - name: billing
           image: registry.example/billing:1
+          restartPolicy: Always
+          startupProbe:
+            tcpSocket: {port: 8080}
+            failureThreshold: 30
+          readinessProbe:
+            tcpSocket: {port: 8080}
+      containers:
         - name: homeward-proxy
           image: registry.example/homeward:0.2.0
           args: [proxy]

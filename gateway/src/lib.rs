@@ -110,8 +110,10 @@ pub async fn serve(settings: &GatewaySettings, homes: Homes, stage: &Stage) -> a
         .add_service(with_an_end(reading!(health::service(homes, stage).await, MAX_OPEN_REQUEST_BYTES), stage))
         .add_service(with_an_end(reading!(reflection().build_v1()?, MAX_OPEN_REQUEST_BYTES), stage))
         .add_service(with_an_end(reading!(reflection().build_v1alpha()?, MAX_OPEN_REQUEST_BYTES), stage));
-    let routes = rest::add_routes(routes.into_axum_router(), Guarded::new(orders), Guarded::new(claims))?.into();
     let listener = Listener::bind(Port::Public, settings.listen, &security).await?;
-    listener.with_limits(settings.max_connections.get().into(), settings.max_connection_age).serve(routes, stage);
+    let listener = listener.with_limits(settings.max_connections.get().into(), settings.max_connection_age);
+    let turns = rest::Turns::among(listener.max_connections());
+    let routes = rest::add_routes(routes.into_axum_router(), Guarded::new(orders), Guarded::new(claims), &turns)?;
+    listener.serve(routes.into(), stage);
     Ok(())
 }

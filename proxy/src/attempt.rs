@@ -21,7 +21,7 @@ use tokio::{
 
 use crate::{
     cluster::{ClaimCall, Unanswered},
-    requests::{Proxy, holding},
+    requests::Proxy,
     stored,
     upstream::Failure,
 };
@@ -36,7 +36,7 @@ type Answer = Result<Response, Refusal>;
 pub(crate) struct Attempt {
     proxy: Arc<Proxy>,
     claim: ClaimRequest,
-    share: Arc<Share>,
+    _share: Arc<Share>,
     caller: Option<oneshot::Sender<Answer>>,
 }
 
@@ -49,15 +49,20 @@ enum Outcome {
 }
 
 impl Attempt {
-    pub(crate) fn new(proxy: Arc<Proxy>, claim: ClaimRequest, share: Share, caller: oneshot::Sender<Answer>) -> Self {
-        Self { proxy, claim, share: Arc::new(share), caller: Some(caller) }
+    pub(crate) fn new(
+        proxy: Arc<Proxy>,
+        claim: ClaimRequest,
+        share: Arc<Share>,
+        caller: oneshot::Sender<Answer>,
+    ) -> Self {
+        Self { proxy, claim, _share: share, caller: Some(caller) }
     }
 
     pub(crate) async fn run(mut self, request: Request) {
         let token = match self.proxy.cluster.call(&self.claim).await {
             Ok(claimed) if claimed.replayed => return self.answer(stored::replay(claimed.result.into())),
             Ok(claimed) => claimed.token,
-            Err(unanswered) => return self.refuse(unanswered),
+            Err(unanswered) => return self.refuse(unanswered).await,
         };
         let outcome = tokio::select! {
             outcome = timeout(self.proxy.upstream.timeout, self.forward(request)) => {
@@ -89,7 +94,7 @@ impl Attempt {
     }
 
     async fn forward(&self, request: Request) -> Outcome {
-        let response = match self.proxy.upstream.send(request).await {
+        let response = match self.proxy.upstream.send_on_new_connection(request).await {
             Ok(response) => response,
             Err(failure @ Failure::NotSent) => return Outcome::NothingHappened(Err(failure.into())),
             Err(Failure::Silence(cause)) => return Outcome::Silence(cause),
@@ -154,16 +159,18 @@ impl Attempt {
         }
     }
 
-    fn refuse(mut self, Unanswered { refusal, may_have_run }: Unanswered) {
+    async fn refuse(mut self, Unanswered { refusal, may_have_run }: Unanswered) {
         self.answer(Err(for_caller(&refusal)));
         if may_have_run {
             let ClaimRequest { tenant_id, scope, idempotency_key, attempt_id, .. } = self.claim;
-            self.proxy.cluster.give_up(ReleaseRequest { tenant_id, scope, idempotency_key, token: 0, attempt_id });
+            self.proxy
+                .cluster
+                .give_up(ReleaseRequest { tenant_id, scope, idempotency_key, token: 0, attempt_id })
+                .await;
         }
     }
 
     fn answer(&mut self, answer: Answer) {
-        let answer = answer.map(|response| holding(self.share.clone(), response));
         // The caller may have left.
         let _ = self.caller.take().map(|caller| caller.send(answer));
     }

@@ -1,6 +1,7 @@
 //! Calling the claim service, at whichever of its endpoints answers.
 
 use std::{
+    fmt::Display,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
@@ -74,7 +75,7 @@ struct Shared {
     settings: ClusterSettings,
     channels: Vec<Channel>,
     credentials: RwLock<Credentials>,
-    /// The endpoint that answered last.
+    /// The endpoint to try first. One that is silent loses that place.
     current: AtomicUsize,
     /// Since the last upkeep, so that an outage does not flood the log.
     has_complained: AtomicBool,
@@ -131,10 +132,14 @@ impl Cluster {
                 _ => refused,
             };
         }
-        if !self.0.has_complained.swap(true, Relaxed) {
-            tracing::warn!(%refusal, "a call to the cluster failed");
-        }
+        self.complain(&refusal);
         Err(Unanswered { refusal, may_have_run })
+    }
+
+    fn complain(&self, cause: impl Display) {
+        if !self.0.has_complained.swap(true, Relaxed) {
+            tracing::warn!(%cause, "a call to the cluster failed");
+        }
     }
 
     async fn call_at<C: ClaimCall>(&self, index: usize, call: &C) -> tonic::Result<Response<C::Success>> {
@@ -161,9 +166,14 @@ impl Cluster {
         }
     }
 
-    /// In the background, and only until shutdown, which an outage should not hold up.
-    pub(crate) fn give_up(&self, release: ReleaseRequest) {
-        let Ok(permit) = self.0.giving_up.clone().try_acquire_owned() else { return };
+    /// After one try it goes on in the background, and only until shutdown, which an outage should not hold up.
+    pub(crate) async fn give_up(&self, release: ReleaseRequest) {
+        if !self.call(&release).await.is_err_and(|failed| !failed.refusal.is_from_claims_home()) {
+            return;
+        }
+        let Ok(permit) = self.0.giving_up.clone().try_acquire_owned() else {
+            return self.complain("too many claims wait to be given up, so some may become unknown");
+        };
         let (cluster, stop) = (self.clone(), self.0.stage.child_token());
         self.0.stage.spawn(async move {
             stop.run_until_cancelled(cluster.insist(&release, GIVE_UP_FOR)).await;

@@ -7,6 +7,7 @@ mod attempt;
 mod cluster;
 mod fingerprint;
 mod headers;
+mod reading;
 mod requests;
 mod settings;
 mod stored;

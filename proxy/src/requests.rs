@@ -16,7 +16,6 @@ use homeward_runtime::{
     telemetry::{Trace, meter, seconds_histogram, traceparent},
 };
 use http::{HeaderMap, Method, StatusCode, header::ACCEPT_ENCODING};
-use http_body_util::BodyExt;
 use opentelemetry::{
     KeyValue,
     metrics::{Counter, Histogram},
@@ -27,7 +26,10 @@ use tokio::{
 };
 use uuid::Uuid;
 
-use crate::{attempt::Attempt, cluster::Cluster, fingerprint::fingerprint, settings::KeySettings, upstream::Upstream};
+use crate::{
+    attempt::Attempt, cluster::Cluster, fingerprint::fingerprint, reading::until_read, settings::KeySettings,
+    upstream::Upstream,
+};
 
 /// Of requests with a key. Each counts as its body and `REQUEST_KIB` more, so there are at most 1,024.
 const BUDGET_KIB: u32 = 64 << 10;
@@ -96,13 +98,13 @@ impl Proxy {
         let request = self.upstream.address(request, caller.address)?;
         match key {
             Some(key) => {
-                let response = self.forward_once(request, (tenant?, key), party).await?;
+                let response = self.forward_once(request, (tenant?, key), party, caller).await?;
                 let outcome =
                     if response.headers().contains_key(IDEMPOTENT_REPLAYED) { "REPLAYED" } else { "FORWARDED" };
                 Ok((outcome, response))
             }
             None if needs_key => Err(Refusal::missing_key().into()),
-            None => Ok(("PASSED", self.stream_through(request, party).await?)),
+            None => Ok(("PASSED", self.stream_through(request, party, caller).await?)),
         }
     }
 
@@ -123,11 +125,11 @@ impl Proxy {
         faults.finish().map(|()| tenant.to_owned())
     }
 
-    async fn stream_through(&self, request: Request, party: Party) -> Result<Response, Fault> {
+    async fn stream_through(&self, request: Request, party: Party, caller: Arc<Caller>) -> Result<Response, Fault> {
         let share = self.streaming.try_enter(party, 1).map_err(|_| too_many_requests())?;
         let response = self.upstream.send(request).await;
         let response = response.map_err(|failure| Fault(failure.into(), Some(StatusCode::BAD_GATEWAY)))?;
-        Ok(holding(share, response))
+        Ok(until_read(response, Arc::new(share), caller))
     }
 
     /// The attempt runs in a task of its own, so that it finishes if the caller leaves.
@@ -136,6 +138,7 @@ impl Proxy {
         request: Request,
         (tenant_id, idempotency_key): (String, String),
         party: Party,
+        caller: Arc<Caller>,
     ) -> Result<Response, Fault> {
         let mut share = self.keyed.try_enter(party, REQUEST_KIB).map_err(|_| too_many_requests())?;
         let (mut head, body) = request.into_parts();
@@ -155,10 +158,13 @@ impl Proxy {
             rerun_after_silence: false,
             note: note[..note.floor_char_boundary(MAX_NAME_BYTES)].to_owned(),
         };
-        let (caller, answer) = oneshot::channel();
-        let attempt = Attempt::new(self.clone(), claim, share, caller).run(Request::from_parts(head, body.into()));
+        let (share, (tell, answer)) = (Arc::new(share), oneshot::channel());
+        let attempt =
+            Attempt::new(self.clone(), claim, share.clone(), tell).run(Request::from_parts(head, body.into()));
         self.attempts.spawn(Trace::continuing(&traceparent()).run(|| tracing::info_span!("attempt"), attempt));
-        Ok(answer.await.map_err(|_| Refusal::new(Reason::Internal, "the attempt ended without an answer"))??)
+        let response =
+            answer.await.map_err(|_| Refusal::new(Reason::Internal, "the attempt ended without an answer"))??;
+        Ok(until_read(response, share, caller))
     }
 
     async fn read(&self, body: Body, share: &mut Share) -> Result<Bytes, Fault> {
@@ -175,16 +181,6 @@ impl Proxy {
         }
         Ok(whole.freeze())
     }
-}
-
-/// Keeps a request's place until its response's body has been handed to the connection.
-pub(crate) fn holding(share: impl Send + 'static, response: Response) -> Response {
-    response.map(|body| {
-        Body::new(body.map_err(move |error| {
-            let _held = &share;
-            error
-        }))
-    })
 }
 
 fn too_many_requests() -> Refusal {

@@ -14,7 +14,7 @@ use std::time::SystemTime;
 
 pub use dial::{Authorized, Credentials, client_tls};
 pub use lifecycle::{Lifecycle, Stage};
-pub use listener::{Caller, Listener, Page, Port, Unsent};
+pub use listener::{Caller, Http1Wait, InProgress, Listener, Page, Port, Unsent};
 pub use load::{CpuWait, FairQueue, Full, Lane, Party, Share, Stalls, timeout_while_running};
 pub use postgres_url::PostgresUrl;
 pub use security::{Identity, PeerRole, Role, Security, TokenError};

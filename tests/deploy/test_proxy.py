@@ -12,7 +12,7 @@ import yaml
 from tools import BINARY, DEPLOY, eventually, get
 
 SIDECAR = yaml.safe_load((DEPLOY / "proxy/sidecar.yaml").read_text())
-CONTAINER = SIDECAR["spec"]["template"]["spec"]["containers"][1]
+CONTAINER = SIDECAR["spec"]["template"]["spec"]["containers"][0]
 FILE = (DEPLOY / "systemd/proxy.toml").read_text()
 
 

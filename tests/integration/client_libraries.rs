@@ -25,7 +25,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{net::TcpSocket, process::Command, sync::watch};
 
-use crate::harness::{TestCluster, http_client, json_output, text, tool};
+use crate::harness::{TestCluster, http_client, json_output, last_words, text, tool};
 
 /// What a scenario's routers have seen.
 #[derive(Default)]
@@ -53,6 +53,11 @@ async fn follow_script(
     match step {
         "page" => return (StatusCode::BAD_GATEWAY, "<h1>Bad gateway</h1>").into_response(),
         "unauthenticated" => return problem(Reason::Unauthenticated),
+        _ if request.headers().get("authorization").is_none_or(|it| it != "Bearer secret") => {
+            return problem(Reason::PermissionDenied);
+        }
+        "hang" => std::future::pending().await,
+        "ended" => return problem(Reason::ClaimLost),
         "expired" => return problem(Reason::KeyExpired),
         "newer" => return (StatusCode::CONFLICT, r#"{"reason": "NEWER"}"#).into_response(),
         "busy" => {
@@ -134,6 +139,8 @@ async fn assert_plays_every_scenario(cluster: &TestCluster, language: &str, mut 
         let released = cluster.count(&format!("claims where tenant_id = '{tenant}' and state = 'released'")).await;
         let found = [orders, released, played[number]["runs"].as_i64().unwrap()];
         assert_eq!(found, ["orders", "released", "runs"].map(|count| scenario[count].as_i64().unwrap_or(0)), "{name}");
+        let unknown = format!("claims where tenant_id = '{tenant}' and lease_end < now() + '1 s'");
+        assert_eq!(cluster.count(&unknown).await, scenario["unknown"].as_i64().unwrap_or(0), "{name}");
         let seen = seen.lock();
         assert!(!seen.came_early, "{name}");
         for (index, expected) in scenario["requests"].as_array().into_iter().flatten().enumerate() {
@@ -175,5 +182,14 @@ async fn both_libraries_install_have_current_types_and_play_every_scenario() {
         let mut player = Command::from(tool(program));
         player.arg(script).current_dir(&app);
         assert_plays_every_scenario(&cluster, language, player).await;
+    }
+
+    let mut manual = fs::read_to_string("docs/callers.md").unwrap();
+    for (port, region) in [("7100", "us"), ("7120", "eu")] {
+        manual = manual.replace(&format!("127.0.0.1:{port}"), &cluster.address(Router(region)).to_string());
+    }
+    for (fence, program, file) in [("```python\n", "python3", "example.py"), ("```js\n", "node", "example.mjs")] {
+        fs::write(app.join(file), manual.split(fence).nth(1).unwrap().split("```").next().unwrap()).unwrap();
+        assert_eq!(last_words(Command::from(tool(program)).arg(file).current_dir(&app)).await.1.trim(), "900 sent");
     }
 }

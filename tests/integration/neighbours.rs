@@ -14,10 +14,13 @@ use homeward_testbed::{
     cluster::{Member::Router, REGIONS},
     simulator::{Fault, Step},
 };
+use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 use tonic::{Status, transport::Channel};
 
-use crate::harness::{TENANT, TestCluster, eventually, fresh_key, order_request, paid_request, refusal};
+use crate::harness::{
+    TENANT, TestCluster, eventually, fresh_key, http_client, order_request, paid_request, problem_in, refusal,
+};
 
 const QUIET: &str = "quiet";
 
@@ -110,4 +113,29 @@ async fn large_reads_slow_listings_and_stalled_payments_leave_room_for_another_t
     eventually("payments wait for the provider", async || cluster.provider().stalled() > 0).await;
     assert_serves_a_quiet_tenant(orders.clone()).await;
     assert_eq!(ejections(), ejections_at_start);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn stalled_payments_by_http_1_leave_connections_for_another_tenant() {
+    let cluster = TestCluster::with(|options| options.router_flags.push("--max-connections=32".into())).await;
+    let post = |tenant: &str, payment: Value| {
+        let items = json!([{"sku": "tea", "quantity": 1, "unit_price_minor": 450}]);
+        let order = json!({"customer_id": "c", "currency": "USD", "items": items, "payment": payment});
+        let url = format!("http://{}/v1/tenants/{tenant}/orders", cluster.address(Router("us")));
+        http_client().post(url).header("idempotency-key", fresh_key()).json(&order).send()
+    };
+    let mut payments = Vec::new();
+    let refused = loop {
+        cluster.provider().plan(Step::Create, Fault::StallBefore);
+        let payment = tokio::spawn(post(TENANT, json!({"payment_method": "pm_card_visa"})));
+        let has_arrived = async || payment.is_finished() || cluster.provider().stalled() > payments.len();
+        eventually("it stalls or is refused", has_arrived).await;
+        if payment.is_finished() {
+            break payment.await.unwrap().unwrap();
+        }
+        payments.push(payment);
+    };
+    assert_eq!(problem_in(refused).await, (503, "OVERLOADED".into()));
+    assert_eq!(post(QUIET, Value::Null).await.unwrap().status(), 200);
+    assert_serves_a_quiet_tenant(cluster.orders(Router("us"))).await;
 }

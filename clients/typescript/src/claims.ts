@@ -14,7 +14,25 @@ export class NothingHappened extends Error {
   override name = "NothingHappened";
 }
 
+/** Each speaks only for the innermost claim. An outer one may have had effects before. */
+const spent = new WeakSet<NothingHappened>();
+
+/** The work is done, and returned `value`. Call `store` with it, or with a value that fits, until that succeeds. */
+export class ResultNotStored<T = unknown> extends Error {
+  override name = "ResultNotStored";
+
+  constructor(
+    readonly value: T,
+    readonly store: (value: T) => Promise<T>,
+    cause: unknown,
+  ) {
+    super("the work is done, but its result is not stored", { cause });
+  }
+}
+
 export interface RunOptions {
+  /** What an operator sees if the outcome becomes unknown. */
+  note?: string;
   /** How long this process may stay silent before the outcome counts as unknown. The default is 30 s. */
   leaseMs?: number;
   /** After such a silence, let a retry do the work again. Set it only if the work is safe to do twice. */
@@ -31,7 +49,7 @@ export class Claim {
   async run<T>(
     request: string,
     work: () => T | Promise<T>,
-    { leaseMs = 30_000, rerunAfterSilence }: RunOptions,
+    { leaseMs = 30_000, rerunAfterSilence, note }: RunOptions,
   ): Promise<T> {
     const digest = await crypto.subtle.digest("SHA-256", new TextEncoder().encode(request));
     const {
@@ -42,13 +60,16 @@ export class Claim {
       fingerprint: btoa(asBytes(new Uint8Array(digest))),
       lease: `${(leaseMs / 1000).toFixed(3)}s`,
       rerun_after_silence: rerunAfterSilence,
+      note,
     });
     if (replayed) return decode(earlier);
-    let result: string;
+    if (!token) throw new TypeError("the answer came from something other than Homeward");
+    let value: T;
     try {
-      result = encode(await this.renewing(token, leaseMs / RENEWALS_PER_LEASE, work));
+      value = await this.renewing(token, leaseMs / RENEWALS_PER_LEASE, work);
     } catch (error) {
-      if (error instanceof NothingHappened) {
+      if (error instanceof NothingHappened && !spent.has(error)) {
+        spent.add(error);
         await this.call("/release", { token }).catch((refusal) => {
           if (!(refusal instanceof Conflict)) throw refusal;
         });
@@ -58,7 +79,15 @@ export class Claim {
       }
       throw error;
     }
-    return decode((await this.call<CompleteResponse>("/complete", { token, result })).result);
+    return this.complete(token, value);
+  }
+
+  private async complete<T>(token: number, value: T): Promise<T> {
+    try {
+      return decode((await this.call<CompleteResponse>("/complete", { token, result: encode(value) })).result);
+    } catch (error) {
+      throw new ResultNotStored(value, (other) => this.complete(token, other), error);
+    }
   }
 
   private async claim(fields: ClaimRequest): Promise<ClaimResponse> {

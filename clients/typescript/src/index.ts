@@ -1,4 +1,4 @@
-export { NothingHappened, type RunOptions } from "./claims.js";
+export { NothingHappened, ResultNotStored, type RunOptions } from "./claims.js";
 export { Client, type OrderFilter } from "./client.js";
 export {
   ActionRequired,

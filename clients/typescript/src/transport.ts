@@ -49,13 +49,13 @@ export class Transport {
     const { routers, tenant } = this.#options;
     const giveUp = performance.now() + (patienceMs ?? this.#options.patienceMs ?? 30_000);
     const first = this.#first;
+    // A call with its own patience is a quick one, which must get past a router that hangs.
+    const longest = Math.min(ANSWER_WITHIN_MS, (patienceMs ?? Infinity) / routers.length);
     for (let attempt = 0; ; attempt++) {
       const index = (first + attempt) % routers.length;
       const url = `${routers[index].replace(/\/$/, "")}/v1/tenants/${encodeURIComponent(tenant)}${path}`;
       const headers = await this.#headers(key);
-      const signal = AbortSignal.timeout(
-        Math.ceil(Math.min(ANSWER_WITHIN_MS, Math.max(giveUp - performance.now(), 1000))),
-      );
+      const signal = AbortSignal.timeout(Math.ceil(Math.max(Math.min(longest, giveUp - performance.now()), 1000)));
       let problem: Problem;
       try {
         const response = await fetch(url, { ...request, headers, signal, redirect: "manual" });

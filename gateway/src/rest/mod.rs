@@ -6,6 +6,7 @@
 mod openapi;
 mod routes;
 mod transcode;
+mod turns;
 
 use axum::{
     Router,
@@ -18,19 +19,25 @@ use http::{StatusCode, Uri, header::CONTENT_TYPE};
 use tonic::{Status, body::Body};
 use tower::ServiceExt;
 
-pub(crate) use self::transcode::Transcode;
 use self::{
     routes::{ROUTES, Route},
     transcode::JsonCall,
 };
+pub(crate) use self::{transcode::Transcode, turns::Turns};
 use crate::stack::{Guarded, Replayed};
 
 const JSON: &str = "application/json";
 
-pub(crate) fn add_routes(mut router: Router, orders: Guarded, claims: Guarded) -> anyhow::Result<Router> {
+pub(crate) fn add_routes(
+    mut router: Router,
+    orders: Guarded,
+    claims: Guarded,
+    turns: &Turns,
+) -> anyhow::Result<Router> {
     for route in &ROUTES {
         let service = if route.rpc.contains("ClaimService") { claims.clone() } else { orders.clone() };
-        let handler = move |path, request| answer(route, service, path, request);
+        let turns = turns.clone();
+        let handler = move |path, request| answer(route, (service, turns), path, request);
         router = router.route(&route.full_path(), on(MethodFilter::try_from(route.method.clone())?, handler));
     }
     let description = async || ([(CONTENT_TYPE, JSON)], openapi::DESCRIPTION.as_str());
@@ -39,7 +46,7 @@ pub(crate) fn add_routes(mut router: Router, orders: Guarded, claims: Guarded) -
 
 async fn answer(
     route: &'static Route,
-    service: Guarded,
+    (service, turns): (Guarded, Turns),
     path: Result<RawPathParams, RawPathParamsRejection>,
     request: Request,
 ) -> Response {
@@ -47,7 +54,7 @@ async fn answer(
     let mut request = request.map(Body::new);
     let uri = std::mem::replace(request.uri_mut(), Uri::from_static(route.rpc));
     let path = path.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-    request.extensions_mut().insert(JsonCall { route, path, uri });
+    request.extensions_mut().insert(JsonCall { route, path, uri, turns });
     let Ok(mut response) = service.oneshot(request).await;
     if let Some(status) = Status::from_header_map(response.headers()) {
         return Refusal::from_status(&status)

@@ -26,7 +26,7 @@ use prost_reflect::{DynamicMessage, Kind, MessageDescriptor, Value};
 use tonic::{Status, body::Body};
 use tower::{BoxError, Service, ServiceExt};
 
-use super::{JSON, routes::Route};
+use super::{JSON, Turns, routes::Route};
 
 /// The largest result of a claim fits, in base64.
 const MAX_BODY_BYTES: usize = 512 << 10;
@@ -41,6 +41,7 @@ pub(super) struct JsonCall {
     /// Fields of the request, by name.
     pub(super) path: Vec<(String, String)>,
     pub(super) uri: Uri,
+    pub(super) turns: Turns,
 }
 
 #[derive(Clone)]
@@ -68,10 +69,12 @@ where
 }
 
 impl JsonCall {
-    async fn make<S>(self, service: S, request: Request<Body>) -> Result<Response<Body>, Refusal>
+    async fn make<S>(self, service: S, mut request: Request<Body>) -> Result<Response<Body>, Refusal>
     where
         S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
     {
+        let tenant = self.path.first().map_or("", |(_, tenant)| tenant);
+        let _turn = self.turns.take(&mut request, (tenant, self.route.rpc)).await?;
         let rpc = json::rpc_named(&self.route.rpc[1..]).ok_or_else(|| internal("the route has no RPC"))?;
         let (mut head, body) = request.into_parts();
         let body = read(body).await?;

@@ -69,8 +69,7 @@ where
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         let caller = request.extensions().get::<Arc<Caller>>().cloned();
-        let Some((caller, Ok(share))) = caller.map(|it| (it.clone(), self.budget.try_enter(it.party(), STREAM_KIB)))
-        else {
+        let Some((Some(share), caller)) = caller.map(|it| (room_in(&self.budget, &it, STREAM_KIB), it)) else {
             return Box::pin(ready(Err(full().into())));
         };
         let rpc = request.uri().path().rsplit('/').next().unwrap_or_default();
@@ -90,15 +89,19 @@ where
                 return Ok(Response::from_parts(head, Body::empty()));
             };
             if let Some(bytes) = first.data_mut() {
-                let share = budget.try_enter(caller.party(), kib_of(bytes.len()));
-                let share = share.map_err(|_| Refusal::answer_dropped(!is_read))?;
-                let _held = (share, caller.await_reading(), page.map(|page| page.made(bytes.len())));
+                let share = room_in(&budget, &caller, kib_of(bytes.len()));
+                let share = share.ok_or_else(|| Refusal::answer_dropped(!is_read))?;
+                let _held = (share, caller.await_reading(kib_of(bytes.len())), page.map(|page| page.made(bytes.len())));
                 *bytes = Bytes::from_owner(Charged { bytes: std::mem::take(bytes), _held });
             }
             let frames = stream::iter([Ok(first)]).chain(BodyStream::new(body));
             Ok(Response::from_parts(head, Body::new(StreamBody::new(frames))))
         })
     }
+}
+
+fn room_in(budget: &FairQueue, caller: &Caller, kib: u32) -> Option<Share> {
+    budget.try_enter(caller.party(), kib).inspect_err(|_| caller.make_room()).ok()
 }
 
 /// Charges the body's bytes as they arrive, until it is dropped.

@@ -18,7 +18,11 @@ struct Deadline(Instant);
 
 /// When a handler must answer.
 pub(crate) fn deadline_of<T>(request: &tonic::Request<T>) -> Instant {
-    request.extensions().get().map_or_else(Instant::now, |&Deadline(deadline)| deadline)
+    deadline_in(request.extensions())
+}
+
+pub(crate) fn deadline_in(extensions: &http::Extensions) -> Instant {
+    extensions.get().map_or_else(Instant::now, |&Deadline(deadline)| deadline)
 }
 
 #[derive(Clone)]

@@ -26,7 +26,7 @@ use self::{
     rescue::Rescue,
 };
 pub(crate) use self::{
-    deadline::deadline_of,
+    deadline::{deadline_in, deadline_of},
     observe::Replayed,
     open::{MAX_OPEN_REQUEST_BYTES, with_an_end},
 };

@@ -3,6 +3,7 @@
 use std::{future::pending, pin::pin, sync::Arc, time::Duration};
 
 use futures::FutureExt;
+use http::Version;
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
@@ -22,7 +23,7 @@ use super::{
     Caller, Port,
     limited_io::LimitedIo,
     roster::Seat,
-    stream_limits::{MAX_STREAMS, StreamLimits},
+    stream_limits::{Http1Wait, MAX_STREAMS, StreamLimits},
 };
 use crate::{Security, timeout_while_running};
 
@@ -34,6 +35,8 @@ const GREET_WITHIN: Duration = Duration::from_secs(3);
 const IDLE_HTTP_1: Duration = Duration::from_secs(75);
 const MAX_HTTP_1_HEAD_BYTES: usize = 32 << 10;
 const READ_WITHIN: Duration = Duration::from_secs(10);
+/// Its callers may be people, on slow lines.
+const READ_FROM_PROXY_WITHIN: Duration = Duration::from_secs(60);
 /// For the calls of a connection that has reached its age. It is longer than any deadline.
 const FINISH_WITHIN: Duration = Duration::from_secs(45);
 
@@ -92,7 +95,7 @@ impl Server {
             biased;
             _ = talk => {}
             () = caller.dismissed.cancelled() => {}
-            () = until_it_fails_us(caller) => {}
+            () = until_it_fails_us(caller, if self.port == Port::Proxy { READ_FROM_PROXY_WITHIN } else { READ_WITHIN }) => {}
         }
     }
 
@@ -109,7 +112,13 @@ impl Server {
                 _ => drop(request.extensions_mut().insert(caller.clone())),
             }
             async move {
-                server.stream_limits.iter().for_each(|limits| limits.note(&caller, read.elapsed()));
+                match &server.stream_limits {
+                    Some(limits) if request.version() == Version::HTTP_2 => limits.note(&caller, read.elapsed()),
+                    Some(limits) => {
+                        request.extensions_mut().insert(Http1Wait(limits.cpu_wait(&caller, read.elapsed())));
+                    }
+                    None => {}
+                }
                 let response = server.routes.clone().oneshot(request).await;
                 drop(in_progress);
                 response
@@ -136,9 +145,9 @@ impl Server {
 }
 
 /// Until the client has said nothing in time, or has stopped reading its answers.
-async fn until_it_fails_us(caller: &Caller) {
+async fn until_it_fails_us(caller: &Caller, read_within: Duration) {
     let _ = timeout_while_running(GREET_WITHIN, pending::<()>()).await;
-    while caller.activity.lock().has_greeted && !caller.has_read_nothing_for(READ_WITHIN) {
-        sleep(READ_WITHIN / 2).await;
+    while caller.activity.lock().has_greeted && !caller.has_read_nothing_for(read_within) {
+        sleep(read_within / 2).await;
     }
 }

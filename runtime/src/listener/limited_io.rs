@@ -174,7 +174,7 @@ mod tests {
     /// The small pipe cuts frames in two.
     #[tokio::test]
     async fn a_client_hears_each_new_limit_in_the_midst_of_answers() {
-        let ((near, far), caller) = (duplex(67), Caller::new(0, [127, 0, 0, 1].into(), MAX_STREAMS));
+        let ((near, far), caller) = (duplex(67), Caller::alone(MAX_STREAMS));
         let io = LimitedIo::new(far, caller.clone());
         tokio::spawn(async move {
             let mut server = h2::server::handshake(io).await.unwrap();

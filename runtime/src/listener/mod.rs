@@ -18,8 +18,9 @@ use tokio::{
 use tonic::service::Routes;
 
 pub use self::{
-    caller::{Caller, Unsent},
+    caller::{Caller, InProgress, Unsent},
     read_ahead::Page,
+    stream_limits::Http1Wait,
 };
 use self::{
     connection::Server,
@@ -81,6 +82,10 @@ impl Listener {
         }
         let max_age = Some(max_age).filter(|age| !age.is_zero());
         Self { max_connections: self.max_connections.min(max_connections), max_age, ..self }
+    }
+
+    pub fn max_connections(&self) -> usize {
+        self.max_connections
     }
 
     /// Serves until the stage stops, then lets calls in flight finish.

@@ -27,6 +27,10 @@ pub(super) const STREAMS_AT_REST: u32 = 256;
 const LEAST_IN_PROGRESS: u32 = 24;
 const LEAST_STREAMS: u32 = 2;
 
+/// Among the extensions of an HTTP/1.1 request, which has no stream to limit: how long it has waited for a CPU.
+#[derive(Clone, Copy)]
+pub struct Http1Wait(pub Duration);
+
 #[derive(Clone, Default)]
 pub(super) struct StreamLimits(Arc<Shared>);
 
@@ -62,13 +66,14 @@ impl StreamLimits {
     }
 
     /// `run_delay` is how long one of the caller's calls has waited to be run.
+    pub(super) fn cpu_wait(&self, caller: &Caller, run_delay: Duration) -> Duration {
+        CpuWait { run_delay, stall: self.0.stalls.recent() }.of_call_that_took(caller.activity.lock().last_duration)
+    }
+
     pub(super) fn note(&self, caller: &Arc<Caller>, run_delay: Duration) {
-        let (was_watched, last_duration) = {
-            let mut it = caller.activity.lock();
-            (mem::replace(&mut it.is_watched, true), it.last_duration)
-        };
-        let wait = CpuWait { run_delay, stall: self.0.stalls.recent() };
-        self.0.delays.lock().note(wait.of_call_that_took(last_duration));
+        let wait = self.cpu_wait(caller, run_delay);
+        let was_watched = mem::replace(&mut caller.activity.lock().is_watched, true);
+        self.0.delays.lock().note(wait);
         if !was_watched {
             self.0.watched.lock().push(Arc::downgrade(caller));
             self.0.has_callers.notify_one();
@@ -128,8 +133,7 @@ mod tests {
 
     #[test]
     fn only_the_busy_are_held_back_and_only_while_calls_wait_to_be_run() {
-        let (limits, [flooding, paying]) =
-            (StreamLimits::default(), [0, 1].map(|number| Caller::new(number, [127, 0, 0, 1].into(), STREAMS_AT_REST)));
+        let (limits, [flooding, paying]) = (StreamLimits::default(), [(); 2].map(|()| Caller::alone(STREAMS_AT_REST)));
         let limit_of = |caller: &Caller| caller.activity.lock().stream_limit;
         let _slow_payments = Vec::from_iter((0..500).map(|_| paying.begin_call(Instant::now())));
         let limits_after = |delay_ms| {
@@ -147,7 +151,7 @@ mod tests {
 
     #[test]
     fn a_surge_gets_twice_the_streams_in_each_round_until_its_calls_wait_to_be_run() {
-        let (limits, caller) = (StreamLimits::default(), Caller::new(0, [127, 0, 0, 1].into(), STREAMS_AT_REST));
+        let (limits, caller) = (StreamLimits::default(), Caller::alone(STREAMS_AT_REST));
         let limits_after = [1, 1, 10, 10, 10].map(|delay_ms| {
             let limit = caller.activity.lock().stream_limit;
             let _calls = Vec::from_iter((0..limit).map(|_| caller.begin_call(Instant::now())));
@@ -160,7 +164,7 @@ mod tests {
 
     #[test]
     fn an_idle_connection_comes_to_rest() {
-        let (limits, caller) = (StreamLimits::default(), Caller::new(0, [127, 0, 0, 1].into(), MAX_STREAMS));
+        let (limits, caller) = (StreamLimits::default(), Caller::alone(MAX_STREAMS));
         limits.note(&caller, Duration::ZERO);
         assert!((0..300).any(|_| !limits.end_round()));
         assert_eq!(caller.activity.lock().stream_limit, STREAMS_AT_REST);

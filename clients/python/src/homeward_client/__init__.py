@@ -1,6 +1,6 @@
 """A client for Homeward, in which a retried command runs once."""
 
-from .claims import NothingHappened
+from .claims import NothingHappened, ResultNotStored
 from .client import Client
 from .errors import (
     ActionRequired,
@@ -25,5 +25,6 @@ __all__ = [
     "NotAuthorized",
     "NotFound",
     "NothingHappened",
+    "ResultNotStored",
     "Unsettled",
 ]

@@ -1,8 +1,10 @@
 """Runs a function under a claim."""
 
 import hashlib
+import inspect
 import json
 import threading
+import time
 import uuid
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator
@@ -22,6 +24,17 @@ BRIEFLY = 2.0
 class NothingHappened(Exception):
     """Raise this from the work if it has had no effect and will have none. The key is then free again."""
 
+    # It speaks only for the innermost claim. An outer one may have had effects before.
+    _is_spent = False
+
+
+class ResultNotStored(Exception):
+    """The work is done, and returned `value`. Call `store` with it, or with a value that fits, until that succeeds."""
+
+    def __init__(self, value: Any, store: Callable[[Any], Any]) -> None:
+        super().__init__("the work is done, but its result is not stored")
+        self.value, self.store = value, store
+
 
 @dataclass
 class Claim:
@@ -29,27 +42,35 @@ class Claim:
     scope: str
     key: str
 
-    def run(self, work: Callable[[], object], request: str | bytes, lease: float, rerun_after_silence: bool) -> Any:
+    def run(self, work: Callable[[], object], request: str | bytes, lease: float, **options: object) -> Any:
+        if inspect.iscoroutinefunction(work):
+            raise TypeError("the work must not be an async function")
         fingerprint = hashlib.sha256(request.encode() if isinstance(request, str) else request).digest()
-        claimed = self._claim(
-            fingerprint=b64encode(fingerprint).decode(), lease=f"{lease:.3f}s", rerun_after_silence=rerun_after_silence
-        )
+        claimed = self._claim(fingerprint=b64encode(fingerprint).decode(), lease=f"{lease:.3f}s", **options)
         if claimed["replayed"]:
             return json.loads(b64decode(claimed["result"]))
         token = claimed["token"]
         try:
             with self._renewing(token, lease / RENEWALS_PER_LEASE):
-                result = b64encode(json.dumps(work(), allow_nan=False).encode()).decode()
-        except NothingHappened:
-            with suppress(Conflict):
-                self._call("/release", token=token)
+                value = work()
+        except Exception as error:
+            if isinstance(error, NothingHappened) and not error._is_spent:
+                error._is_spent = True
+                with suppress(Conflict):
+                    self._call("/release", token=token)
+            else:
+                # The work may have had its effect. Ending the lease says so at once.
+                with suppress(HomewardError):
+                    self._call("/renew", BRIEFLY, token=token, lease=SHORTEST_LEASE)
             raise
-        except Exception:
-            # The work may have had its effect. Ending the lease says so at once.
-            with suppress(HomewardError):
-                self._call("/renew", BRIEFLY, token=token, lease=SHORTEST_LEASE)
-            raise
-        return json.loads(b64decode(self._call("/complete", token=token, result=result)["result"]))
+        return self._complete(token, value)
+
+    def _complete(self, token: int, value: object) -> Any:
+        try:
+            result = b64encode(json.dumps(value, allow_nan=False).encode()).decode()
+            return json.loads(b64decode(self._call("/complete", token=token, result=result)["result"]))
+        except (HomewardError, TypeError, ValueError) as error:
+            raise ResultNotStored(value, lambda value: self._complete(token, value)) from error
 
     def _claim(self, **fields: Any) -> Any:
         attempt_id = str(uuid.uuid4())
@@ -69,7 +90,9 @@ class Claim:
         ended = threading.Event()
 
         def renew() -> None:
-            while not ended.wait(every):
+            due = time.monotonic() + every
+            while not ended.wait(due - time.monotonic()):
+                due = time.monotonic() + every
                 # The result will count even if the lease has ended.
                 with suppress(HomewardError):
                     self._call("/renew", every, token=token)

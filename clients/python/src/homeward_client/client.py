@@ -112,13 +112,19 @@ class Client:
         *,
         lease: float = 30,
         rerun_after_silence: bool = False,
+        note: str = "",
     ) -> Result:
         """Calls `work` unless it has been called for this key, and returns the key's result, which is kept as JSON.
 
         `request` is whatever must be the same in a retry. If `work` raises `NothingHappened`, the key is free again.
-        If it raises anything else, the outcome is unknown until an operator settles it.
+        If it raises anything else, the outcome is unknown until an operator settles it, who sees `note`.
         """
-        return cast(Result, Claim(self._transport, scope, key).run(work, request, lease, rerun_after_silence))
+        return cast(
+            Result,
+            Claim(self._transport, scope, key).run(
+                work, request, lease, rerun_after_silence=rerun_after_silence, note=note
+            ),
+        )
 
     def close(self) -> None:
         for router in self._transport.routers:

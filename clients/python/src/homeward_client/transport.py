@@ -1,6 +1,7 @@
 """Sends one request until it has a final answer, to one router after another."""
 
 import json
+import os
 import random
 import ssl
 import time
@@ -30,11 +31,15 @@ class Router:
             raise ValueError(f"refusing to send a token to {url} without TLS")
         self._tls = tls
         self._idle: deque[HTTPConnection] = deque(maxlen=MOST_IDLE_CONNECTIONS)
+        self._process = os.getpid()
 
     def exchange(
         self, method: str, path: str, headers: Mapping[str, str | bytes], body: str | None, timeout: float
     ) -> tuple[int, Any]:
         """The status and the JSON. A connection that has been idle may have been closed, which is no fault of the router's."""
+        if self._process != os.getpid():
+            # After a fork, two processes would read each other's answers.
+            self._idle, self._process = deque(maxlen=MOST_IDLE_CONNECTIONS), os.getpid()
         try:
             connection = self._idle.pop()
         except IndexError:
@@ -104,16 +109,18 @@ class Transport:
             for name, value in query.items()
             if value is not None
         }
-        return self._send("GET", f"{path}?{urlencode(words)}", None, None, self._patience)
+        return self._send("GET", f"{path}?{urlencode(words)}", None, None, None)
 
     def post(self, path: str, key: str | None, body: Mapping[str, object], patience: float | None = None) -> Any:
-        return self._send("POST", path, key, json.dumps(body), self._patience if patience is None else patience)
+        return self._send("POST", path, key, json.dumps(body), patience)
 
-    def _send(self, method: str, path: str, key: str | None, body: str | None, patience: float) -> Any:
-        give_up, first = time.monotonic() + patience, self._first
+    def _send(self, method: str, path: str, key: str | None, body: str | None, patience: float | None) -> Any:
+        """A call with its own patience is a quick one, which must get past a router that hangs."""
+        give_up, first = time.monotonic() + (patience or self._patience), self._first
+        longest = min(ANSWER_WITHIN, patience / len(self.routers)) if patience else ANSWER_WITHIN
         for attempt in count():
             index, headers = (first + attempt) % len(self.routers), self._headers(key)
-            timeout = min(ANSWER_WITHIN, max(give_up - time.monotonic(), 1.0))
+            timeout = max(min(longest, give_up - time.monotonic()), 1.0)
             try:
                 status, answer = self.routers[index].exchange(method, self._prefix + path, headers, body, timeout)
                 if not isinstance(answer, dict) or (status != 200 and "reason" not in answer):

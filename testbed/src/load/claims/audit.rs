@@ -23,8 +23,11 @@ impl ClaimLoad {
     /// Call it once no caller is at work. It adds its checks to `verdict`.
     pub async fn audit(&self, summary: &mut ClaimSummary, verdict: &mut Verdict) -> anyhow::Result<()> {
         let mut open = self.ledger.0.lock().iter().map(|(&key, history)| (key, history.way)).collect();
-        for _ in 0..ROUNDS {
+        for round in 0..ROUNDS {
             open = self.without_result(open).await;
+            if round == 0 {
+                self.check_few_are_left(&open, verdict);
+            }
             if !open.is_empty() {
                 summary.unknown_claims += self.resolve_unknown().await.context("cannot settle the unknown claims")?;
             }
@@ -45,12 +48,24 @@ impl ClaimLoad {
         Ok(())
     }
 
+    /// The audit settles what is unknown, which must not hide callers or proxies that never finish a claim.
+    fn check_few_are_left(&self, open: &[(Uuid, Way)], verdict: &mut Verdict) {
+        for way in [Way::Direct, Way::Proxy] {
+            let all = self.ledger.0.lock().values().filter(|history| history.way == way).count();
+            let left = open.iter().filter(|(_, its_way)| *its_way == way).count();
+            if left > if self.options.retries { all.div_ceil(2) } else { 0 } {
+                verdict.add(Check::Unfinished, format_args!("{left} of {all} claims ({way:?})"), Vec::new);
+            }
+        }
+    }
+
     async fn without_result(&self, keys: Vec<(Uuid, Way)>) -> Vec<(Uuid, Way)> {
         let ask = async |(turn, (key, way))| match self
             .ask(key, way, Conduct::Completes, self.entrances.router(turn))
             .await
         {
-            Ok(true) | Err(Failure::Refused(Reason::KeyExpired)) => None,
+            Ok(true) => None,
+            Err(Failure::Refused(Reason::KeyExpired)) if !self.ledger.0.lock()[&key].results.is_empty() => None,
             _ => Some((key, way)),
         };
         let open = stream::iter(keys.into_iter().enumerate()).map(ask).buffer_unordered(KEYS_AT_ONCE);

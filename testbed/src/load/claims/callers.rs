@@ -42,7 +42,13 @@ impl ClaimLoad {
         while !stop.is_cancelled() {
             let (key, start) = (Uuid::new_v4(), Instant::now());
             let is_refused_once = retries && rand::random_ratio(1, 10);
-            self.ledger.0.lock().insert(key, History { way, is_refused_once, ..History::default() });
+            // So that faults meet requests at the service, and some of those outlast a lease.
+            let service_takes = match if retries { rand::random_range(0..100) } else { 99 } {
+                0 => LEASE * 5 / 4,
+                1..30 => LEASE / 40,
+                _ => Duration::ZERO,
+            };
+            self.ledger.0.lock().insert(key, History { way, is_refused_once, service_takes, ..History::default() });
             let racers = (0..if retries { rand::random_range(1..=3) } else { 1 }).map(|racer| {
                 let conduct = match if retries { rand::random_range(0..200) } else { 199 } {
                     0..20 => Conduct::Releases,
@@ -61,13 +67,18 @@ impl ClaimLoad {
     }
 
     pub(super) async fn ask(&self, key: Uuid, way: Way, conduct: Conduct, first: Entrance) -> Heard {
-        match self.proxies.as_ref().filter(|_| way == Way::Proxy) {
+        let heard = match self.proxies.as_ref().filter(|_| way == Way::Proxy) {
             Some(proxies) => {
                 let through = async |region| self.post(&format!("http://{}", proxies.address(region)), key).await;
                 self.entrances.retrying(first, through).await
             }
             None => self.attempt(key, conduct, first).await,
+        };
+        // No fault excuses these, so they count as a different answer.
+        if let Err(Failure::Refused(reason @ (Reason::ParameterMismatch | Reason::ResponseNotStored))) = heard {
+            self.ledger.hear(key, reason.name().as_bytes());
         }
+        heard
     }
 
     pub(super) async fn post(&self, url: &str, key: Uuid) -> Heard {
@@ -76,7 +87,8 @@ impl ClaimLoad {
                 Err(Failure::Refused(Reason::RateLimited))
             }
             Ok(response) => {
-                self.ledger.hear(key, response.body());
+                let status = response.status().as_str().as_bytes().to_vec();
+                self.ledger.hear(key, if response.status() == StatusCode::CREATED { response.body() } else { &status });
                 Ok(true)
             }
             Err(Failure::Refused(Reason::OutcomeUnknown)) => Ok(false),

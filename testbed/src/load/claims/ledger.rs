@@ -1,6 +1,6 @@
 //! The work that claims guard, and the record of who did it and what callers heard.
 
-use std::{collections::HashMap, mem, sync::Arc};
+use std::{collections::HashMap, mem, sync::Arc, time::Duration};
 
 use axum::{Router, http::StatusCode, routing::post};
 use parking_lot::Mutex;
@@ -18,6 +18,7 @@ pub(super) struct History {
     pub(super) way: Way,
     /// The service first answers 429, and does nothing.
     pub(super) is_refused_once: bool,
+    pub(super) service_takes: Duration,
     /// One for each time that the work was done.
     pub(super) results: Vec<String>,
     /// Without repeats.
@@ -45,9 +46,16 @@ impl Ledger {
         let ledger = self.clone();
         let answer = async move |body: String| {
             let key = body.parse().map_err(|_| StatusCode::BAD_REQUEST)?;
-            let is_refused =
-                ledger.0.lock().get_mut(&key).is_some_and(|history| mem::take(&mut history.is_refused_once));
-            if is_refused { Err(StatusCode::TOO_MANY_REQUESTS) } else { Ok((StatusCode::CREATED, ledger.work(key))) }
+            let conduct = |history: &mut History| (mem::take(&mut history.is_refused_once), history.service_takes);
+            let (is_refused, takes) = ledger.0.lock().get_mut(&key).map(conduct).unwrap_or_default();
+            if is_refused {
+                return Err(StatusCode::TOO_MANY_REQUESTS);
+            }
+            let result = ledger.work(key);
+            if !takes.is_zero() {
+                tokio::time::sleep(takes).await;
+            }
+            Ok((StatusCode::CREATED, result))
         };
         Router::new().route("/", post(answer))
     }
