@@ -118,7 +118,8 @@ mod tests {
     use super::*;
 
     fn key_in(values: &[&str]) -> Result<Option<String>, Refusal> {
-        idempotency_key(&values.iter().map(|value| (IDEMPOTENCY_KEY, value.parse().unwrap())).collect())
+        let header = |value: &&str| (IDEMPOTENCY_KEY, HeaderValue::from_bytes(value.as_bytes()).unwrap());
+        idempotency_key(&values.iter().map(header).collect())
     }
 
     #[test]
