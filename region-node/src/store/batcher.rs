@@ -4,7 +4,7 @@
 //! bad row fails a batch, it is split until each call has only its own fate. A crash loses only calls that were
 //! not answered.
 
-use std::{iter::from_fn, sync::Arc, time::Duration};
+use std::{iter::from_fn, sync::Arc, thread, time::Duration};
 
 use futures::future::{BoxFuture, FutureExt, join_all};
 use homeward_runtime::{FairQueue, Party, Stage};
@@ -124,6 +124,11 @@ async fn gather<B: Batched>(mut queued: mpsc::Receiver<Queued<B>>, database: Dat
             let _ = timeout(FOLLOW_FOR, lanes.free.acquire_many(lanes.count as u32)).await;
         }
         let Ok(lane) = lanes.free.clone().acquire_owned().await else { return };
+        // Where cores are short, a small batch gives way to the processes that bring more calls. A free core loses no time.
+        if (1..WORTH_ANOTHER_LANE).contains(&queued.len()) {
+            thread::yield_now();
+            yield_now().await;
+        }
         // Calls that have already reached the node, and wait only for their turn on a core, join this batch.
         yield_now().await;
         let mut bytes = first.call.bytes();
