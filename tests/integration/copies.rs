@@ -96,6 +96,7 @@ async fn a_stale_copy_sends_no_slot_and_no_event() {
 }
 
 #[tokio::test]
+#[ignore = "too long for CI; scripts/long-test runs it"]
 async fn a_copy_taken_a_moment_ago_sends_no_slot_and_no_event() {
     assert_drill_is_harmless(Drill::Fresh, "no moves, recovery, events or queue").await;
 }

@@ -27,6 +27,7 @@ use crate::harness::{
 };
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "too long for CI; scripts/long-test runs it"]
 async fn under_kills_and_a_rebalance_every_event_arrives_in_order() {
     let cluster =
         TestCluster::paying(2, &["--delivery-timeout=2s", "--retry-backoff=100ms", "--max-attempts=100"]).await;

@@ -42,6 +42,7 @@ async fn a_move_survives_the_death_of_its_source_at_every_step() {
 }
 
 #[tokio::test]
+#[ignore = "too long for CI; scripts/long-test runs it"]
 async fn a_move_survives_the_death_of_its_target_at_every_step() {
     break_every_step(Fault::KillNode(Side::Target)).await;
 }

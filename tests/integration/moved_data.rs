@@ -131,6 +131,7 @@ async fn a_copy_that_differs_is_never_served() {
 }
 
 #[tokio::test]
+#[ignore = "too long for CI; scripts/long-test runs it"]
 async fn a_large_slot_is_checked_in_ranges_and_a_wave_that_fails_leaves_only_that_slot_behind() {
     let cluster = TestCluster::new().await;
     let slot = cluster.slot_in("us").await;

@@ -98,6 +98,7 @@ async fn a_node_is_killed_before_and_after_every_step() {
 }
 
 #[tokio::test]
+#[ignore = "too long for CI; scripts/long-test runs it"]
 async fn a_node_is_killed_before_and_after_every_step_of_a_challenge_a_hold_and_a_partial_refund() {
     let cluster = TestCluster::paying(2, &[]).await;
     let router = cluster.orders(Router("ap"));
@@ -150,6 +151,7 @@ async fn a_node_is_suspended_past_its_lease_before_and_after_every_step() {
 }
 
 #[tokio::test]
+#[ignore = "too long for CI; scripts/long-test runs it"]
 async fn the_slot_moves_before_and_after_every_step() {
     strike_at_every_step(Blow::MoveTheSlot).await;
 }

@@ -33,6 +33,7 @@ fn slots_of(plan: &Value, end: &str, region: &str) -> BTreeSet<u64> {
 }
 
 #[tokio::test]
+#[ignore = "too long for CI; scripts/long-test runs it"]
 async fn a_region_is_added_and_another_drained_and_removed_moving_no_more_than_must() {
     let cluster = TestCluster::with(|options| options.spare_region = true).await;
     let add = format!("region add sa --address {}", cluster.peer_address("sa"));

@@ -81,6 +81,7 @@ async fn a_consumer_breaks_is_fixed_and_gets_every_event_once() {
 }
 
 #[tokio::test]
+#[ignore = "too long for CI; scripts/long-test runs it"]
 async fn a_batch_sends_exactly_its_selection_through_a_kill_and_a_move() {
     let cluster = TestCluster::subscribed(&["--delivery-timeout=2s"]).await;
     let selected = cluster.make_dead_letters(100).await;

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use crate::harness::{TestCluster, assert_passes_audit, create, eventually, retrying_load, wait_for_more_orders};
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "too long for CI; scripts/long-test runs it"]
 async fn a_rolling_restart_of_every_server_fails_no_order() {
     let cluster = TestCluster::with(|options| (options.nodes, options.secure) = (2, true)).await;
     let stop = CancellationToken::new();

@@ -64,6 +64,7 @@ async fn its_tenants_types_and_rate_can_be_changed_and_its_removal_is_on_the_rec
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "too long for CI; scripts/long-test runs it"]
 async fn a_backfill_keeps_each_orders_sequence_beside_live_changes_through_a_kill_and_a_rebalance() {
     backfill_through_faults(600, 60).await;
 }
