@@ -18,7 +18,9 @@ use prost::Message;
 use tonic::{Code, Request, client::Grpc};
 use tonic_prost::ProstCodec;
 
-use crate::harness::{TENANT, TestCluster, channel, create, create_with_retries, fresh_key, order_request, refusal};
+use crate::harness::{
+    TENANT, TestCluster, channel, create, create_in_burst, create_with_retries, fresh_key, order_request, refusal,
+};
 
 #[tokio::test]
 async fn two_hundred_first_calls_with_one_key_make_one_order() {
@@ -26,7 +28,7 @@ async fn two_hundred_first_calls_with_one_key_make_one_order() {
     let servers: Vec<_> = cluster.layout().servers().map(|server| cluster.orders(server)).collect();
     let key = fresh_key();
 
-    let answers = join_all(servers.iter().cycle().take(200).map(|server| create(server, &key))).await;
+    let answers = join_all(servers.iter().cycle().take(200).map(|server| create_in_burst(server, &key))).await;
 
     let order = create_with_retries(&servers[0], order_request(&key)).await.unwrap().order;
     assert!(answers.iter().flatten().filter(|answer| !answer.replayed).count() <= 1);

@@ -26,7 +26,9 @@ use tonic::{
     transport::{Server, server::TcpIncoming},
 };
 
-use crate::harness::{Broker, Sandbox, TestCluster, create, eventually, fresh_key, order_request, paid_request};
+use crate::harness::{
+    Broker, Sandbox, TestCluster, create, create_in_burst, eventually, fresh_key, order_request, paid_request,
+};
 
 const TRACE_ID: u128 = 0x4bf92f3577b34da6a3ce929d0e0e4736;
 const CALLERS_SPAN: u64 = 0x00f067aa0ba902b7;
@@ -168,7 +170,7 @@ async fn calls_and_a_shutdown_never_wait_for_a_collector_that_hangs() {
     // Twice the spans that the export queue and a batch in flight can hold: a call that waited for room would fail.
     for _ in 0..30 {
         let keys: Vec<_> = std::iter::repeat_with(fresh_key).take(100).collect();
-        futures::future::try_join_all(keys.iter().map(|key| create(&router, key))).await.unwrap();
+        futures::future::try_join_all(keys.iter().map(|key| create_in_burst(&router, key))).await.unwrap();
     }
     cluster.terminate(Member::Router("us")).await.unwrap();
     let log = fs::read_to_string(cluster.log_of(Member::Router("us"))).unwrap();

@@ -16,7 +16,7 @@ use prost::Message;
 use tonic::{Code, Request, Status, client::Grpc};
 use tonic_prost::ProstCodec;
 
-use crate::harness::{TENANT, TestCluster, channel, create, fresh_key, order_request, refusal};
+use crate::harness::{TENANT, TestCluster, channel, create, create_in_burst, fresh_key, order_request, refusal};
 
 type Spoil = fn(&mut CreateOrderRequest);
 
@@ -202,7 +202,7 @@ async fn create_among_neighbours(cluster: &TestCluster, key: &str) -> Result<Cre
     const PLACE: usize = 30;
     let (orders, mut keys) = (cluster.orders(Router("us")), cluster.keys_homed_in("eu", 2 * PLACE).await);
     keys.insert(PLACE, key.into());
-    let mut answers = join_all(keys.iter().map(|key| create(&orders, key))).await;
+    let mut answers = join_all(keys.iter().map(|key| create_in_burst(&orders, key))).await;
     let answer = answers.remove(PLACE);
     assert!(answers.into_iter().all(|neighbour| !neighbour.unwrap().replayed));
     answer

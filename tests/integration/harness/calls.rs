@@ -13,7 +13,7 @@ use tonic::{
 };
 use uuid::Uuid;
 
-use super::wait::PATIENCE;
+use super::wait::{PATIENCE, eventually};
 
 pub(crate) const TENANT: &str = "acme";
 
@@ -41,6 +41,20 @@ pub(crate) fn order_request(key: &str) -> CreateOrderRequest {
 /// One attempt at [`order_request`].
 pub(crate) async fn create(client: &OrderServiceClient<Channel>, key: &str) -> Result<CreateOrderResponse, Status> {
     client.clone().create_order(order_request(key)).await.map(Response::into_inner)
+}
+
+/// One attempt that reaches its home. On a busy machine, a router may shed part of a burst before it sends that on.
+pub(crate) async fn create_in_burst(
+    client: &OrderServiceClient<Channel>,
+    key: &str,
+) -> Result<CreateOrderResponse, Status> {
+    let mut answer = Err(Status::unknown("not sent"));
+    eventually("the router sends the call on", async || {
+        answer = create(client, key).await;
+        !answer.as_ref().is_err_and(|status| status.message().starts_with("too many calls are waiting for region"))
+    })
+    .await;
+    answer
 }
 
 pub(crate) async fn create_with_retries(

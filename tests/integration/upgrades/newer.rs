@@ -13,7 +13,7 @@ use prost::Message;
 use tonic::{Request, client::Grpc};
 use tonic_prost::ProstCodec;
 
-use crate::harness::{TENANT, TestCluster, channel, create, eventually, fresh_key, refusal};
+use crate::harness::{TENANT, TestCluster, channel, create, create_in_burst, eventually, fresh_key, refusal};
 
 /// Field 99, with the value 1.
 const NEW_FIELD: &str = r"'\x980601'::bytea";
@@ -62,8 +62,8 @@ async fn newer_requests_rows_and_levels_are_refused_and_left_as_they_are() {
     assert_is_newer(refusal(create(&router, fingerprinted).await), "a later release");
     // Some share its batch.
     let (unreadable, created) = tokio::join!(
-        join_all(neighbours.iter().map(|_| create(&router, answered))),
-        join_all(neighbours.iter().map(|key| create(&router, key)))
+        join_all(neighbours.iter().map(|_| create_in_burst(&router, answered))),
+        join_all(neighbours.iter().map(|key| create_in_burst(&router, key)))
     );
     unreadable.into_iter().for_each(|answer| assert_is_newer(refusal(answer), "field 99"));
     assert!(created.into_iter().all(|answer| !answer.unwrap().replayed));
@@ -72,7 +72,8 @@ async fn newer_requests_rows_and_levels_are_refused_and_left_as_they_are() {
     cluster.wait_for_effects(keys.len()).await;
     cluster.operate("subscription pause sample --yes").await;
     let orders = cluster.keys_homed_in("us", 2).await;
-    let orders = join_all(orders.iter().map(async |key| create(&router, key).await.unwrap().order.unwrap().id)).await;
+    let orders =
+        join_all(orders.iter().map(async |key| create_in_burst(&router, key).await.unwrap().order.unwrap().id)).await;
     cluster.execute("us", &format!("update events set type = 'gilded' where order_id = '{}'", orders[0])).await;
     cluster.operate("subscription resume sample --yes").await;
     cluster.wait_for_effects(keys.len() + 1).await;
