@@ -15,9 +15,7 @@ use homeward_testbed::{
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::harness::{
-    TENANT, TestCluster, channel, create, create_in_burst, create_with_retries, eventually, order_request, refusal,
-};
+use crate::harness::{TENANT, TestCluster, channel, create, create_with_retries, eventually, order_request, refusal};
 
 const REGION_AP: [Member; 3] = [Router("ap"), Node("ap", 0), Postgres("ap")];
 const ONE_SECOND: Duration = Duration::from_secs(1);
@@ -177,7 +175,7 @@ async fn a_hung_region_does_not_slow_calls_to_the_others() {
     // These share a connection with the stuck calls, and follow them. Replays are timed, as they wait for no disk.
     let others = async {
         let start = Instant::now();
-        let replays = join_all(old_keys.iter().map(|key| create_in_burst(&orders, key))).await;
+        let replays = join_all(old_keys.iter().map(|key| create(&orders, key))).await;
         assert!(start.elapsed() < ONE_SECOND, "took {:?}", start.elapsed());
         assert!(replays.into_iter().all(|replay| replay.unwrap().replayed));
         assert_eq!(create_all(&cluster, Router("us"), &new_keys).await, 10);

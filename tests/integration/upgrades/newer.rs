@@ -72,8 +72,7 @@ async fn newer_requests_rows_and_levels_are_refused_and_left_as_they_are() {
     cluster.wait_for_effects(keys.len()).await;
     cluster.operate("subscription pause sample --yes").await;
     let orders = cluster.keys_homed_in("us", 2).await;
-    let orders =
-        join_all(orders.iter().map(async |key| create_in_burst(&router, key).await.unwrap().order.unwrap().id)).await;
+    let orders = join_all(orders.iter().map(async |key| create(&router, key).await.unwrap().order.unwrap().id)).await;
     cluster.execute("us", &format!("update events set type = 'gilded' where order_id = '{}'", orders[0])).await;
     cluster.operate("subscription resume sample --yes").await;
     cluster.wait_for_effects(keys.len() + 1).await;
