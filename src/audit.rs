@@ -1,8 +1,11 @@
 //! `homeward audit`.
 
+use std::time::SystemTime;
+
 use homeward_proto::admin::{AuditEntry, ListAuditRequest, ListAuditResponse};
 
 use crate::{
+    input::parse_time,
     output::{page_notes, table, time},
     remote::Remote,
 };
@@ -11,9 +14,25 @@ const DETAIL_BYTES_SHOWN: usize = 200;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Only this operator's actions
-    #[arg(long)]
+    /// Only this operator's actions. Every filter ignores letter case
+    #[arg(long, value_name = "NAME")]
     actor: Option<String>,
+    /// Only actions with this in their name, such as abort or replay
+    #[arg(long, value_name = "NAME")]
+    action: Option<String>,
+    /// Only entries that have all these words, such as a ticket's number or an order id
+    #[arg(long, value_name = "WORDS")]
+    text: Option<String>,
+    /// ok, unchanged, failed, not-recorded, or an error's reason such as permission-denied
+    #[arg(long)]
+    result: Option<String>,
+    /// Only from this time on, such as 2026-01-31, or this recently, such as 2h
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    since: Option<SystemTime>,
+    /// Only before this time, or this long ago
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    until: Option<SystemTime>,
+    /// How many to show
     #[arg(long, default_value_t = 50)]
     page_size: u32,
     /// Continue an earlier listing
@@ -23,9 +42,12 @@ pub(crate) struct Args {
     remote: Remote,
 }
 
-pub(crate) async fn run(Args { actor, page_size, page_token, remote }: Args) -> anyhow::Result<()> {
-    let request =
-        ListAuditRequest { page_size, page_token: page_token.unwrap_or_default(), actor: actor.unwrap_or_default() };
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+    let Args { actor, action, text, result, since, until, page_size, page_token, remote } = args;
+    let [actor, action, text, result, page_token] =
+        [actor, action, text, result, page_token].map(Option::unwrap_or_default);
+    let [since, until] = [since, until].map(|time| time.map(Into::into));
+    let request = ListAuditRequest { page_size, page_token, actor, action, text, result, since, until };
     remote.show(&remote.answer(remote.admin().await?.list_audit(request).await)?, page_in_words)
 }
 
@@ -46,6 +68,7 @@ fn page_in_words(page: &ListAuditResponse) -> String {
         ]
     };
     let entries = match page.entries.as_slice() {
+        [] if !page.next_page_token.is_empty() => "None among the entries searched so far.".to_owned(),
         [] => "No entries.".to_owned(),
         entries => table(&["TIME", "ACTOR", "ACTION", "TENANT", "DETAIL", "REASON", "RESULT"], entries.iter().map(row)),
     };

@@ -102,9 +102,9 @@ pub(crate) fn outcome(
         "" => Outcome::Result(result),
         status => {
             let status = status.parse().ok().filter(|status: &StatusCode| (200..600).contains(&status.as_u16()));
-            let status = status.ok_or_else(|| Refusal::invalid("the status", "must be from 200 to 599"))?;
+            let status = status.ok_or_else(|| Refusal::invalid("status", "must be from 200 to 599"))?;
             let content_type =
-                content_type.trim().parse().map_err(|_| Refusal::invalid("the content type", "must be one line"))?;
+                content_type.trim().parse().map_err(|_| Refusal::invalid("content_type", "must be one line"))?;
             Outcome::Result(homeward_proxy::result_for(status, content_type, &result))
         }
     })

@@ -19,6 +19,7 @@ use crate::{
 pub(crate) enum Command {
     /// Remove a customer's personal data from every region, for good. Amounts and ids stay
     Erase {
+        /// The customer's tenant
         #[arg(long)]
         tenant: String,
         /// The `customer_id` of their orders, exactly
@@ -34,6 +35,7 @@ pub(crate) enum Command {
     },
     /// List erasures, newest first, with what each is waiting for
     Erasures {
+        /// The customer's tenant
         #[arg(long)]
         tenant: Option<String>,
         /// Leave out those that have finished

@@ -19,8 +19,10 @@ pub(crate) enum Command {
         /// cancel, status, refund, capture or amend, if the key was used for several of them
         #[arg(long, requires = "order")]
         command: Option<String>,
+        /// The tenant that uses the key
         #[arg(long)]
         tenant: String,
+        /// The idempotency key
         #[arg(long)]
         key: String,
         #[command(flatten)]
@@ -28,8 +30,10 @@ pub(crate) enum Command {
     },
     /// Make sure that a CreateOrder key never makes an order; fails if it is too late
     Abandon {
+        /// The tenant that uses the key
         #[arg(long)]
         tenant: String,
+        /// The idempotency key
         #[arg(long)]
         key: String,
         #[command(flatten)]
@@ -39,8 +43,10 @@ pub(crate) enum Command {
     },
     /// Print fresh keys whose home is the nearest healthy region
     Mint {
+        /// The tenant that uses the key
         #[arg(long)]
         tenant: String,
+        /// How many keys
         #[arg(long, default_value_t = 1)]
         count: i32,
         /// Mint for this region instead
@@ -58,8 +64,11 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Lookup { tenant, key, order, command, remote } => {
             let [order_id, command] = [order, command].map(Option::unwrap_or_default);
+            let is_for_create = order_id.is_empty();
             let request = LookupKeyRequest { tenant_id: tenant, idempotency_key: key, order_id, command };
-            remote.show(&remote.answer(remote.orders().await?.lookup_key(request).await)?, lookup_in_words)
+            remote.show(&remote.answer(remote.orders().await?.lookup_key(request).await)?, |key| {
+                lookup_in_words(key, is_for_create)
+            })
         }
         Command::Abandon { tenant, key, consent, remote } => {
             consent.ask("Seal the key for good, unless its order is already paid for or made.", "Go ahead?")?;
@@ -89,7 +98,7 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<()> {
     }
 }
 
-fn lookup_in_words(key: &LookupKeyResponse) -> String {
+fn lookup_in_words(key: &LookupKeyResponse, is_for_create: bool) -> String {
     let mut state = key.state().name().to_owned();
     if key.state() == KeyState::NotSeen {
         state.push_str(" (a call may still be on its way, so retry with this key and no other)");
@@ -101,5 +110,7 @@ fn lookup_in_words(key: &LookupKeyResponse) -> String {
         ["order", &key.order_id],
         ["expires", &time(key.expire_time)],
     ];
+    let hint = "\n\nThis is about `order create`. For the key of a cancel or another command, add --order, or use `homeward timeline --key`.";
     table(&[], rows.into_iter().filter(|[_, value]| !value.is_empty()))
+        + if is_for_create && key.state() == KeyState::NotSeen { hint } else { "" }
 }

@@ -119,6 +119,7 @@ enum Command {
     Proxy(Box<homeward_proxy::Settings>),
     /// Print a script that completes commands and flags in your shell
     Completions {
+        /// The shell to complete for
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
@@ -126,7 +127,13 @@ enum Command {
 
 fn main() -> ExitCode {
     allow_more_open_files();
-    match settings::parse().and_then(|Cli { command }| runtime_for(&command)?.block_on(run(command))) {
+    let outcome = settings::parse().and_then(|(Cli { command }, file)| {
+        runtime_for(&command)?.block_on(run(command)).map_err(|error| match file {
+            Some(file) => error.context(format!("with the settings in {}", file.display())),
+            None => error,
+        })
+    });
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {}", output::printable_lines(&format!("{error:#}")));

@@ -8,8 +8,10 @@ use crate::{input::Irreversible, remote::Remote};
 pub(crate) enum Command {
     /// Free a client reference whose order was lost, so that a new order can take it
     Release {
+        /// The reference's tenant
         #[arg(long)]
         tenant: String,
+        /// The client reference to free
         #[arg(long)]
         reference: String,
         #[command(flatten)]

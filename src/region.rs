@@ -26,18 +26,21 @@ pub(crate) enum Command {
     },
     /// Set a region's weight to zero, and move all its slots to the others
     Drain {
+        /// The region's name
         name: String,
         #[command(flatten)]
         moving: Moving,
     },
     /// Take a drained region out of the topology
     Remove {
+        /// The region's name
         name: String,
         #[command(flatten)]
         edit: Edit,
     },
     /// Go on without data that a region has lost. What was lost can then run twice
     AcceptLoss {
+        /// The region's name
         name: String,
         #[command(flatten)]
         step: Irreversible,
@@ -60,6 +63,7 @@ pub(crate) enum Command {
 
 #[derive(clap::Args)]
 pub(crate) struct Nodes {
+    /// The region's name
     name: String,
     /// A node's peer address; repeat for every node
     #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', required = true)]

@@ -66,6 +66,17 @@ pub(crate) fn error_as_json(reason: &str, Refusal { message, details, violations
     json!({"error": {"reason": reason, "message": message, "metadata": details, "violations": violations}})
 }
 
+/// What a person needs of an error's metadata, each after a `separator`.
+pub(crate) fn details_in_words(refusal: &Refusal, separator: &str) -> String {
+    let shown = ["order_id", "redirect_url", "client_secret"]
+        .into_iter()
+        .filter_map(|name| Some((name, refusal.details.get(name)?)));
+    shown
+        .filter(|(_, value)| !refusal.message.contains(*value))
+        .map(|(name, value)| format!("{separator}{name}: {value}"))
+        .collect()
+}
+
 /// Whether asking again would only get the same refusal.
 pub(crate) fn is_final(status: &Status) -> bool {
     Refusal::from_status(status).is_some_and(|refusal| refusal.reason().retry_after().is_none())
@@ -98,11 +109,12 @@ impl Remote {
         result.map(Response::into_inner).map_err(|status| match Refusal::from_status(&status) {
             Some(refusal) => {
                 self.print_error(refusal.reason().name(), &refusal);
-                let advice =
-                    if refusal.reason().retry_after().is_some() { "; it is safe to run this again" } else { "" };
-                let challenge = ["redirect_url", "client_secret"]
-                    .map(|name| Some(format!("\n{name}: {}", refusal.details.get(name)?)));
-                anyhow!("{refusal}{advice}{}", String::from_iter(challenge.into_iter().flatten()))
+                let advice = match refusal.details.get(Refusal::OVERRIDE) {
+                    Some(field) => format!(", or pass --{}", field.replace('_', "-")),
+                    None if refusal.reason().retry_after().is_some() => "; it is safe to run this again".to_owned(),
+                    None => String::new(),
+                };
+                anyhow!("{refusal}{advice}{}", details_in_words(&refusal, "\n"))
             }
             None if status.code() == Code::Unimplemented => self.no_answer(format!(
                 "{} does not have this command, so it runs an earlier release; ask a server that is upgraded",

@@ -3,10 +3,13 @@
 //! The flags are the one definition: `--key-retention` is `HOMEWARD_KEY_RETENTION` and `key_retention`. Every flag of
 //! a server is a setting. For other commands, only the flags that declare a variable are.
 
-use std::{collections::BTreeMap, env, fs, path::PathBuf};
+use std::{collections::BTreeMap, env, error::Error, fs, path::PathBuf};
 
-use anyhow::{Context, bail, ensure};
-use clap::{Arg, Command, Parser};
+use anyhow::{Context, anyhow, bail, ensure};
+use clap::{
+    Arg, Command, Parser,
+    error::{ContextKind, ContextValue},
+};
 use toml::{Table, Value};
 
 const PREFIX: &str = "HOMEWARD_";
@@ -17,27 +20,40 @@ pub(crate) fn command<T: Parser>() -> Command {
     SERVERS.into_iter().fold(T::command(), |command, server| command.mut_subcommand(server, as_server))
 }
 
-pub(crate) fn parse<T: Parser>() -> anyhow::Result<T> {
+/// Also returns the file of settings, if there is one.
+pub(crate) fn parse<T: Parser>() -> anyhow::Result<(T, Option<PathBuf>)> {
     let mut command = command::<T>();
     refuse_unknown_variables(&command)?;
-    if let Some((server, path)) = config_file(&command) {
-        let known = command.find_subcommand(&server).context("no such command")?;
-        let defaults = fs::read_to_string(&path)
-            .map_err(anyhow::Error::from)
-            .and_then(|text| read_settings(&text, known))
-            .with_context(|| format!("cannot use {}", path.display()))?;
-        let apply = |server: Command, (id, values): (String, Vec<String>)| {
-            server.mut_arg(id, |arg| arg.default_values(values).hide_default_value(true).required(false))
-        };
-        command = command.mut_subcommand(server, |server| defaults.into_iter().fold(server, apply));
+    let Some((server, path)) = config_file(&command) else {
+        return Ok((T::from_arg_matches(&command.get_matches())?, None));
+    };
+    let in_file = || format!("cannot use {}", path.display());
+    let known = command.find_subcommand(&server).context("no such command")?;
+    let settings = read_settings(&fs::read_to_string(&path).with_context(in_file)?, known).with_context(in_file)?;
+    let apply = |server: Command, (id, values): (&String, &Vec<String>)| {
+        server.mut_arg(id, |arg| arg.default_values(values).hide_default_value(true).required(false))
+    };
+    command = command.mut_subcommand(server, |server| settings.iter().fold(server, apply));
+    match command.try_get_matches() {
+        Ok(matches) => Ok((T::from_arg_matches(&matches)?, Some(path))),
+        Err(error) => Err(fault_in(&settings, &error).unwrap_or_else(|| error.exit()).context(in_file())),
     }
-    Ok(T::from_arg_matches(&command.get_matches())?)
+}
+
+/// The parser's own message would name a flag that nobody typed, and quote a value that may be a secret.
+fn fault_in(settings: &BTreeMap<String, Vec<String>>, error: &clap::Error) -> Option<anyhow::Error> {
+    let [flag, value] =
+        [ContextKind::InvalidArg, ContextKind::InvalidValue].map(|kind| Some(error.get(kind)?.to_string()));
+    let (name, value) = (flag?.trim_start_matches('-').split([' ', '=', '[']).next()?.replace('-', "_"), value?);
+    settings.get(&name)?.iter().find(|given| given.contains(&value))?;
+    let choices = || format!("it must be one of {}", error.get(ContextKind::ValidValue).unwrap_or(&ContextValue::None));
+    Some(anyhow!("`{name}` is not valid: {}", error.source().map_or_else(choices, ToString::to_string)))
 }
 
 fn as_server(server: Command) -> Command {
     let config =
         Arg::new(CONFIG).long(CONFIG).value_name("FILE").help("A TOML file of settings, named as these flags are");
-    server.arg(config.value_parser(clap::value_parser!(PathBuf))).mut_args(|arg| {
+    server.next_help_heading(None).arg(config.value_parser(clap::value_parser!(PathBuf))).mut_args(|arg| {
         let variable = format!("{PREFIX}{}", arg.get_id().as_str().to_uppercase());
         // A value may hold a password.
         arg.env(variable).hide_env_values(true)
@@ -68,7 +84,7 @@ fn read_settings(text: &str, server: &Command) -> anyhow::Result<BTreeMap<String
     let table: Table = text.parse().map_err(|error: toml::de::Error| {
         let line =
             error.span().map_or(1, |span| 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
-        anyhow::anyhow!("line {line}: {}", error.message())
+        anyhow!("line {line}: {}", error.message())
     })?;
     let mut settings = BTreeMap::new();
     for (name, value) in table {
@@ -112,6 +128,28 @@ mod tests {
     #[test]
     fn every_commands_flags_are_consistent() {
         command::<crate::Cli>().debug_assert();
+    }
+
+    /// A flattened group's heading runs on to the flags that follow it, unless they name their own.
+    #[test]
+    fn every_flag_has_help_and_stands_under_its_own_heading() {
+        fn faults(command: &Command) -> Vec<String> {
+            let is_faulty = |arg: &&Arg| {
+                let group: &[&str] = match arg.get_help_heading() {
+                    Some("Cluster") => &["endpoint", "token_file", "ca", "acting_as", "json"],
+                    Some("Shipping address") => {
+                        &["ship_to", "address_line", "city", "address_region", "postal_code", "country"]
+                    }
+                    _ => &[arg.get_id().as_str()],
+                };
+                !group.contains(&arg.get_id().as_str())
+                    || arg.get_help().is_none_or(|help| help.to_string().starts_with('['))
+            };
+            let own =
+                command.get_arguments().filter(is_faulty).map(|arg| format!("{} {}", command.get_name(), arg.get_id()));
+            own.chain(command.get_subcommands().flat_map(faults)).collect()
+        }
+        assert_eq!(faults(&command::<crate::Cli>()), [""; 0]);
     }
 
     #[test]

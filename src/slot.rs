@@ -1,7 +1,10 @@
 //! `homeward slot`.
 
 use anyhow::ensure;
-use homeward_proto::admin::{MergeConflict, Move, RepairSlotsRequest, RepairSlotsResponse};
+use homeward_proto::{
+    admin::{MergeConflict, Move, RepairSlotsRequest, RepairSlotsResponse},
+    counted,
+};
 
 use crate::{
     input::Irreversible,
@@ -53,7 +56,11 @@ pub(crate) async fn run(Command::Repair { step, remote }: Command) -> anyhow::Re
     };
     remote.show(&total, result_in_words)?;
     outcome?;
-    ensure!(total.slots_left == 0, "{} slots still have two homes; it is safe to run this again", total.slots_left);
+    ensure!(
+        total.slots_left == 0,
+        "two homes remain for {}; it is safe to run this again",
+        counted(total.slots_left, "slot")
+    );
     Ok(())
 }
 
@@ -79,7 +86,7 @@ fn result_in_words(result: &RepairSlotsResponse) -> String {
             table(&["CONFLICT", "TENANT", "ORDER OR CLAIM", "OTHER ORDER"], all.iter().map(row))
         ),
     };
-    format!("{merged} slots were merged. {conflicts}{}", problems_in_words(result))
+    format!("Merged {}. {conflicts}{}", counted(merged, "slot"), problems_in_words(result))
 }
 
 fn problems_in_words(response: &RepairSlotsResponse) -> String {

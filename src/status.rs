@@ -16,8 +16,10 @@ pub(crate) struct StatusArgs {
 
 #[derive(clap::Args)]
 pub(crate) struct LocateArgs {
+    /// The key's tenant
     #[arg(long, requires = "key")]
     tenant: Option<String>,
+    /// The idempotency key of a CreateOrder
     #[arg(long, requires = "tenant", required_unless_present = "order")]
     key: Option<String>,
     /// An order id, instead of a tenant and a key

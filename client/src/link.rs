@@ -161,7 +161,7 @@ impl Link {
                 testimony: (!has_passed).then(|| testimony.clone()),
                 calls: homes.tally().recent(),
                 region: own_region.to_owned(),
-                router: own_region.is_empty().then(|| as_router(homes)),
+                ..if own_region.is_empty() { router_probe(homes) } else { Describe::default() }
             };
             let node = match describe(connection, probe).await {
                 Ok(description) => description,
@@ -226,12 +226,19 @@ async fn describe(connection: &Connection, probe: Describe) -> Result<Descriptio
     Err(NoReply::Late.to_string())
 }
 
-fn as_router(homes: &Homes) -> Server {
-    Server {
+/// What a router says of itself.
+pub(crate) fn router_probe(homes: &Homes) -> Describe {
+    let router = Server {
         region: homes.settings().region.clone(),
         release: levels::RELEASE.to_owned(),
         newest_level: levels::NEWEST,
         level: homes.level(),
         ..Server::default()
+    };
+    Describe {
+        router: Some(router),
+        router_port: homes.settings().public_port.into(),
+        router_is_stopping: homes.is_stopping(),
+        ..Describe::default()
     }
 }

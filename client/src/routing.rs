@@ -5,7 +5,7 @@ use std::{sync::atomic::Ordering, time::Duration};
 use futures::future::join_all;
 use homeward_placement::Slot;
 use homeward_proto::{
-    Call, PeerCall, Reason, Refusal, Reply, levels,
+    Call, PeerCall, Reason, Refusal, Reply, counted, levels,
     peer::{ExchangeRequest, NotHome},
     weights::weight_of,
 };
@@ -108,9 +108,10 @@ impl Homes {
                 return Ok(parts);
             }
         }
-        parts
-            .gaps
-            .push(Refusal::new(Reason::HomeUnavailable, format!("no region answered for {} slots", uncovered.len())));
+        parts.gaps.push(Refusal::new(
+            Reason::HomeUnavailable,
+            format!("no region answered for {}", counted(uncovered.len(), "slot")),
+        ));
         Ok(parts)
     }
 

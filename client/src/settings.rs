@@ -20,6 +20,10 @@ pub struct ClusterSettings {
     /// Use only this cluster [default: the first one that answers]
     #[arg(long)]
     pub(crate) cluster_id: Option<uuid::Uuid>,
+
+    /// The port on which a router serves callers, by which operators know it.
+    #[arg(skip)]
+    pub public_port: u16,
 }
 
 impl ClusterSettings {

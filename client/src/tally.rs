@@ -29,7 +29,11 @@ impl Tally {
             let second = seconds.entry(unix_second).or_insert(CallsInSecond { unix_second, ..Default::default() });
             second.outcomes.insert(outcome.to_owned(), count);
         }
-        (!seconds.is_empty()).then(|| RecentCalls { server: self.server, seconds: seconds.into_values().collect() })
+        (!seconds.is_empty()).then(|| RecentCalls {
+            server: self.server,
+            seconds: seconds.into_values().collect(),
+            routers: Vec::new(),
+        })
     }
 
     fn pruned(&self, now: u64) -> MutexGuard<'_, BTreeMap<(u64, &'static str), u32>> {

@@ -1,8 +1,8 @@
 //! Who may make which call. A handler asks here before it looks anything up, so a refusal says nothing of what exists.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
-use homeward_proto::{Reason, Refusal};
+use homeward_proto::{Reason, Refusal, admin::Permissions};
 use homeward_runtime::{Credentials, Identity, Role, Security, TokenError};
 use http::header::AUTHORIZATION;
 
@@ -57,6 +57,20 @@ impl Bearer {
         self.0.as_ref().map(|identity| identity.subject.as_str())
     }
 
+    pub(crate) fn permissions(&self) -> Permissions {
+        let may = |action| self.may(action).is_ok();
+        let see_every_tenant = may(Action::Inspect(Identity::EVERY_TENANT));
+        let named = self.0.iter().filter(|_| !see_every_tenant).flat_map(|identity| identity.tenants());
+        let tenants: BTreeSet<_> = named.filter(|tenant| may(Action::Inspect(tenant))).collect();
+        Permissions {
+            change_cluster: may(Action::ChangeCluster),
+            operate: may(Action::OperateOnEveryTenant),
+            approve_replays: may(Action::ApproveReplay),
+            see_every_tenant,
+            tenant_ids: tenants.into_iter().map(str::to_owned).collect(),
+        }
+    }
+
     pub(crate) fn may(&self, action: Action<'_>) -> Result<(), Refusal> {
         use Role::{Approver, Caller, Operator, Viewer};
 
@@ -79,7 +93,7 @@ impl Bearer {
             return denied(format!("this call needs the role {}", names.join(" or ")));
         }
         if tenant.is_some_and(|tenant| !roles.iter().any(|&role| identity.has_role_for(role, tenant))) {
-            let whom = if tenant == Some(Identity::EVERY_TENANT) { "every tenant" } else { "this `tenant_id`" };
+            let whom = if tenant == Some(Identity::EVERY_TENANT) { "every tenant" } else { "this tenant" };
             return denied(format!("the token is not for {whom}"));
         }
         Ok(())

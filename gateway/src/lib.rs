@@ -54,7 +54,7 @@ const MAX_ADMIN_IN_FLIGHT: u32 = 64;
 pub struct GatewaySettings {
     /// Where to serve callers and operators
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:7100")]
-    listen: SocketAddr,
+    pub listen: SocketAddr,
 
     /// Connections at once; when there is no room for a new one, an idle one is closed
     #[arg(long, value_name = "COUNT", default_value = "2048")]

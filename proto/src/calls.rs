@@ -71,6 +71,7 @@ peer_calls! {
     ReleaseClaim(v1::ReleaseResponse) answers ReleaseClaim(v1::ReleaseRequest);
     CompleteClaim(v1::CompleteResponse) answers CompleteClaim(v1::CompleteRequest);
     GetClaim(v1::GetClaimResponse) answers GetClaim(v1::GetClaimRequest);
+    ScannedCommandKeys(peer::ScannedCommandKeys) answers ScanCommandKeys(peer::ScanCommandKeys);
     ScannedClaims(peer::ScannedClaims) answers ScanClaims(peer::ScanClaims);
     ErasedInSlots(peer::ErasedInSlots) answers EraseInSlots(peer::EraseInSlots);
     ScannedErasures(peer::ScannedErasures) answers ScanErasures(peer::ScanErasures);

@@ -23,7 +23,7 @@ pub const FIRST: u32 = 1;
 /// The highest that this release knows.
 pub const NEWEST: u32 = 2;
 
-const SAFE_AT_LEVEL_1: [&str; 7] = [
+const SAFE_AT_LEVEL_1: [&str; 12] = [
     // The upgrade itself.
     "homeward.admin.v1.AdminService.GetUpgrade",
     "homeward.admin.v1.AdminService.FinishUpgrade",
@@ -34,6 +34,12 @@ const SAFE_AT_LEVEL_1: [&str; 7] = [
     // An entry without them is shown to fewer tokens.
     "homeward.admin.v1.AuditEntry.tenant_id",
     "homeward.admin.v1.AuditEntry.about_topology",
+    // The gateway applies these itself.
+    "homeward.admin.v1.ListAuditRequest.action",
+    "homeward.admin.v1.ListAuditRequest.text",
+    "homeward.admin.v1.ListAuditRequest.result",
+    "homeward.admin.v1.ListAuditRequest.since",
+    "homeward.admin.v1.ListAuditRequest.until",
 ];
 
 /// Full names.

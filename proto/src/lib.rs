@@ -35,7 +35,7 @@ mod generated {
 pub use calls::PeerCall;
 pub use generated::{admin::v1 as admin, peer::v1 as peer, v1};
 pub use messages::{
-    COMMAND_TYPE_PREFIX, EVENT_TYPE_PREFIX, EVENT_TYPES, EVERY_EVENT_TYPE, FIRST_EVENT_TYPES, letters_in_words,
+    COMMAND_TYPE_PREFIX, EVENT_TYPE_PREFIX, EVENT_TYPES, EVERY_EVENT_TYPE, FIRST_EVENT_TYPES, counted, letters_in_words,
 };
 pub use peer::{Reason, Refusal, Violation, exchange_request::Call, exchange_response::Reply};
 

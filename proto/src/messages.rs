@@ -133,6 +133,12 @@ impl Topology {
         self.regions.iter().find(|region| region.name == name)
     }
 
+    pub fn unknown_region(&self, name: &str) -> Refusal {
+        let names: Vec<_> = self.regions.iter().map(|region| region.name.as_str()).collect();
+        let name = &name[..name.floor_char_boundary(64)];
+        Refusal::invalid("region", format!("{name:?} is unknown; it must be one of {}", names.join(", ")))
+    }
+
     pub fn subscription(&self, id: u64) -> Option<&Subscription> {
         self.subscriptions.iter().find(|subscription| subscription.id == id)
     }
@@ -203,4 +209,10 @@ impl Replay {
     pub fn finished(&self) -> u32 {
         self.replayed + self.duplicates + self.failed + self.skipped
     }
+}
+
+/// Such as "1 slot" or "2 slots".
+pub fn counted(count: impl std::fmt::Display, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }

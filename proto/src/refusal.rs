@@ -56,6 +56,9 @@ impl Reason {
 }
 
 impl Refusal {
+    /// In `details`, it names the field of the request with which an operator can go ahead anyway.
+    pub const OVERRIDE: &str = "override";
+
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
         Self { reason: reason.into(), message: message.into(), ..Self::default() }
     }

@@ -54,6 +54,7 @@ impl Call {
             Self::CreateOrder(it) => &it.tenant_id,
             Self::GetOrder(it) => &it.tenant_id,
             Self::LookupKey(it) => &it.tenant_id,
+            Self::ScanCommandKeys(it) => &it.tenant_id,
             Self::AbandonKey(it) => &it.tenant_id,
             Self::CancelOrder(it) => &it.tenant_id,
             Self::UpdateOrderStatus(it) => &it.tenant_id,

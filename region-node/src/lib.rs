@@ -37,7 +37,7 @@ use crate::{
         moves::Moves,
         upgrade::Upgrade,
     },
-    peer::{CallLog, Dispatcher},
+    peer::{CallLog, Dispatcher, Routers},
     settings::CommandSettings,
     store::Database,
 };
@@ -91,6 +91,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
             erasures,
             moves,
             calls: CallLog::default(),
+            routers: Routers::default(),
             upgrade,
         },
         security.clone(),

@@ -66,7 +66,7 @@ pub(crate) struct TelemetrySettings {
     /// A log level, or directives such as "info,homeward_client=debug"
     #[arg(long, value_name = "FILTER", default_value = "info")]
     pub(crate) log: String,
-    /// [default: text on a terminal, otherwise json]
+    /// How to write log lines [default: text on a terminal, otherwise json]
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
     pub(crate) log_format: Option<LogFormat>,
     /// Where to serve /metrics, /livez and /readyz

@@ -1,119 +1,39 @@
-//! The frame around every page, and the pieces that pages share. maud escapes all text.
+//! The pieces that pages share. maud escapes all text.
 
 use std::time::SystemTime;
 
-use homeward_proto::admin::GetStatusResponse;
-use maud::{DOCTYPE, Markup, Render, html};
+use maud::{Markup, Render, html};
 use serde::Serialize;
 
-use crate::output::time;
-
-const SECTIONS: [(&str, &str); 7] = [
-    ("/", "Overview"),
-    ("/rebalance", "Rebalance"),
-    ("/payments", "Payments"),
-    ("/subscriptions", "Subscriptions"),
-    ("/dead-letters", "Dead letters"),
-    ("/replays", "Replays"),
-    ("/audit", "Audit log"),
-];
-
-/// What the frame shows of the visitor and the cluster.
-#[derive(Clone)]
-pub(super) struct Viewer {
-    name: String,
-    is_verified: bool,
-    is_signed_in: bool,
-    path: String,
-    outage: Option<String>,
-}
-
-impl Viewer {
-    pub(super) fn new(status: &GetStatusResponse, name: String, is_signed_in: bool, path: &str) -> Self {
-        let down = status.regions.iter().filter(|region| !region.healthy);
-        let down = down.map(|region| region.name.as_str()).collect::<Vec<_>>().join(", ");
-        let outage = if status.cluster_id.is_empty() {
-            Some("No initialised node has answered. For a new cluster, run homeward init.".to_owned())
-        } else {
-            let percent = status.keys_unavailable_percent;
-            (!down.is_empty()).then(|| format!("Down: {down}. {percent:.1}% of keys are unavailable."))
-        };
-        let is_verified = !status.subject.is_empty();
-        let name = if is_verified { status.subject.clone() } else { name };
-        Self { name, is_verified, is_signed_in, path: path.to_owned(), outage }
-    }
-
-    fn is_in(&self, section: &str) -> bool {
-        self.path.split('/').nth(1) == section.split('/').nth(1)
-    }
-}
-
-pub(super) fn layout(title: &str, viewer: Option<&Viewer>, content: Markup) -> Markup {
-    html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                title { (title) " · Homeward" }
-                link rel="icon" href="/assets/icon.svg";
-                link rel="stylesheet" href="/assets/console.css";
-                script src="/assets/live.js" defer {}
-            }
-            body {
-                a.skip href="#content" { "Skip to the content" }
-                header {
-                    a.brand href="/" { img src="/assets/icon.svg" alt=""; "Homeward" }
-                    nav aria-label="Sections" {
-                        @for (path, name) in SECTIONS {
-                            @let is_current = viewer.is_some_and(|viewer| viewer.is_in(path));
-                            a href=(path) aria-current=[is_current.then_some("page")] { (name) }
-                        }
-                    }
-                    form role="search" action="/search" {
-                        input #search type="search" name="q" required aria-keyshortcuts="/"
-                            aria-label="Search for a key, an order id or a reference"
-                            placeholder="Key, order, customer or payment";
-                    }
-                    @if let Some(viewer) = viewer { (identity(viewer)) }
-                }
-                main #content tabindex="-1" {
-                    p #stale .notice.warn role="status" hidden {}
-                    div #outage data-live role="status" {
-                        @if let Some(outage) = viewer.and_then(|viewer| viewer.outage.as_ref()) {
-                            p.notice.bad { (outage) }
-                        }
-                    }
-                    h1 { (title) }
-                    (content)
-                }
-            }
-        }
-    }
-}
-
-fn identity(viewer: &Viewer) -> Markup {
-    html! {
-        form.identity method="post" action="/sign-out" {
-            a href="/sign-in" title="Act as someone else" { (viewer.name) @if !viewer.is_verified { " (unverified)" } }
-            @if viewer.is_signed_in { button { "Sign out" } }
-        }
-    }
-}
+use crate::{dlq::consumer, output::time};
 
 pub(super) fn link(path: &str, query: impl Serialize) -> String {
     format!("{path}?{}", serde_urlencoded::to_string(query).unwrap_or_default())
 }
 
-pub(super) fn table<T>(header: &[&str], rows: &[T], if_empty: &str, cells: impl Fn(&T) -> Markup) -> Markup {
+/// A row of a table, from anything that can be rendered.
+macro_rules! cells {
+    ($($cell:expr),+ $(,)?) => { [$(maud::Render::render(&$cell)),+] };
+}
+pub(super) use cells;
+
+/// Each cell carries its column's name, by which a narrow screen shows a row as a list.
+pub(super) fn table<T, const N: usize>(
+    header: [&str; N],
+    rows: &[T],
+    if_empty: &str,
+    cells: impl Fn(&T) -> [Markup; N],
+) -> Markup {
     html! {
         @if rows.is_empty() {
             p.empty { (if_empty) }
         } @else {
-            div.scroll {
-                table {
-                    thead { tr { @for name in header { th scope="col" { (name) } } } }
-                    tbody { @for row in rows { tr { (cells(row)) } } }
+            table {
+                thead { tr { @for name in header { th scope="col" { (name) } } } }
+                tbody {
+                    @for row in rows {
+                        tr { @for (name, cell) in header.iter().zip(cells(row)) { td data-label=(name) { div { (cell) } } } }
+                    }
                 }
             }
         }
@@ -121,17 +41,27 @@ pub(super) fn table<T>(header: &[&str], rows: &[T], if_empty: &str, cells: impl 
 }
 
 /// Labelled values, without those that are empty.
-pub(super) fn facts<L: Render>(rows: impl IntoIterator<Item = (L, String)>) -> Markup {
-    html! { dl { @for (label, value) in rows { @if !value.is_empty() { dt { (label) } dd { (value) } } } } }
+pub(super) fn facts(rows: impl IntoIterator<Item = (impl Render, impl Render)>) -> Markup {
+    let rows = rows.into_iter().map(|(label, value)| (label, value.render())).filter(|(_, value)| !value.0.is_empty());
+    html! { dl { @for (label, value) in rows { dt { (label) } dd { (value) } } } }
+}
+
+pub(super) fn with_note(main: impl Render, note: &str) -> Markup {
+    html! { (main) @if !note.is_empty() { small { (note) } } }
 }
 
 /// An enum value's name, coloured by how much it should worry its reader.
 pub(super) fn state(name: &str) -> Markup {
     let name = name.to_lowercase().replace('_', " ");
     let tone = match name.as_str() {
-        "succeeded" | "confirmed" | "charged" | "shipped" | "delivered" | "done" | "replayed" | "ok" => "good",
-        "failed" | "failed again" | "failed rehearsal" | "unknown" | "poison" | "outage" => "bad",
-        "paused" | "proposed" | "open" | "expired" | "action required" | "faults" | "done with failures" => "warn",
+        "succeeded" | "confirmed" | "charged" | "shipped" | "delivered" | "done" | "replayed" | "ok" | "healthy" => {
+            "good"
+        }
+        "failed" | "failed again" | "failed rehearsal" | "unknown" | "poison" | "outage" | "down" | "no router" => {
+            "bad"
+        }
+        "paused" | "proposed" | "open" | "expired" | "action required" | "faults" | "done with failures"
+        | "degraded" | "not recorded" => "warn",
         _ => "plain",
     };
     html! { span.badge.(tone) { (name) } }
@@ -143,8 +73,32 @@ pub(super) fn when(timestamp: Option<impl TryInto<SystemTime>>) -> Markup {
     html! { time datetime=(exact) title=(exact) { (exact.get(..19).unwrap_or_default().replace('T', " ")) } }
 }
 
-pub(super) fn order_link(id: &str) -> Markup {
-    html! { @if !id.is_empty() { a.id href=(link("/search", [("q", id)])) { (id) } } }
+/// To the page of the thing with this id, in a `section` such as "orders".
+pub(super) fn id_link(section: &str, id: &str) -> Markup {
+    html! { @if !id.is_empty() { a.id href={ "/" (section) "/" (id) } { (id) } } }
+}
+
+/// A subscription, or with no name, the queue of commands.
+pub(super) fn consumer_link(subscription: &str) -> Markup {
+    html! {
+        @if subscription.is_empty() { (consumer(subscription)) } @else {
+            a href={ "/subscriptions/" (subscription) } { (subscription) }
+        }
+    }
+}
+
+/// Each tab is an address, a name, and whether it is the current one.
+pub(super) fn tab_bar<'a>(label: &str, tabs: impl IntoIterator<Item = (String, &'a str, bool)>) -> Markup {
+    html! {
+        nav.tabs aria-label=(label) {
+            @for (path, name, is_current) in tabs { a href=(path) aria-current=[is_current.then_some("page")] { (name) } }
+        }
+    }
+}
+
+/// In place of the controls that the visitor's token does not allow.
+pub(super) fn needs_role(to: &str, role: &str) -> Markup {
+    html! { p.muted { "To " (to) ", you need the " (role) "." } }
 }
 
 /// What a listing may lack, because some region did not answer.
@@ -155,15 +109,4 @@ pub(super) fn gaps(gaps: &[String]) -> Markup {
 /// `here` has a query, to which the token is added.
 pub(super) fn next_page(here: &str, token: &str) -> Markup {
     html! { @if !token.is_empty() { p { a.button href={ (here) "&page=" (token) } { "Next page" } } } }
-}
-
-pub(super) fn reason_field(is_required: bool) -> Markup {
-    html! { label.wide { "Reason, for the audit log" input name="reason" required[is_required] maxlength="1000"; } }
-}
-
-/// Carries an earlier form's values on to the next step.
-pub(super) fn hidden_fields(values: impl Serialize) -> Markup {
-    let query = serde_urlencoded::to_string(values).unwrap_or_default();
-    let fields: Vec<(String, String)> = serde_urlencoded::from_str(&query).unwrap_or_default();
-    html! { @for (name, value) in fields { input type="hidden" name=(name) value=(value); } }
 }

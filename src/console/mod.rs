@@ -2,6 +2,8 @@
 //!
 //! It has no rights of its own. Each page calls the admin service as whoever is looking, and the cluster decides.
 
+mod form;
+mod frame;
 mod guard;
 mod html;
 mod operator;
@@ -9,6 +11,7 @@ mod pages;
 mod pictures;
 mod problem;
 mod sessions;
+mod submissions;
 
 use std::{
     net::SocketAddr,
@@ -19,11 +22,15 @@ use std::{
 use anyhow::{Context, ensure};
 use axum::{extract::DefaultBodyLimit, middleware};
 use homeward_runtime::Credentials;
+use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tonic::transport::Channel;
 use uuid::Uuid;
 
-use self::sessions::Sessions;
+use self::{
+    sessions::Sessions,
+    submissions::{MAX_FORM_BYTES, Submissions},
+};
 use crate::{
     output::print,
     remote::{ANSWER_WITHIN, KeyFiles, login_name},
@@ -32,8 +39,6 @@ use crate::{
 const CONNECT_WITHIN: Duration = Duration::from_secs(2);
 /// Without pings, a connection whose server has vanished would stay in use.
 const KEEPALIVE: Duration = Duration::from_secs(10);
-/// The largest request of the admin service, with every byte escaped.
-const MAX_FORM_BYTES: usize = 3 * 256 * 1024;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -71,7 +76,7 @@ pub(crate) async fn run(Args { listen, endpoint, keys, acting_as, host, insecure
     if keys.token_file.is_some() {
         let (pass, credentials) = (Uuid::new_v4(), keys.read()?);
         endpoint.iter().try_for_each(|address| credentials.check_safe_to_send(address))?;
-        console.owner = Some((pass, credentials));
+        *console.owner.get_mut() = Some((pass, credentials));
         url += &format!("/sign-in?pass={pass}");
     }
     print(format_args!("The console is at {url}"))?;
@@ -85,10 +90,11 @@ pub(crate) struct Console {
     /// These two are for a visitor who has not signed in.
     credentials: Credentials,
     name: String,
-    /// The token of whoever started the console, for those who have the pass in the address that it printed.
-    owner: Option<(Uuid, Credentials)>,
+    /// The token of whoever started the console, until someone signs in with the pass in the address that it printed.
+    owner: Mutex<Option<(Uuid, Credentials)>>,
     hosts: Vec<String>,
     sessions: Sessions,
+    submissions: Submissions,
 }
 
 impl Console {
@@ -103,13 +109,23 @@ impl Console {
             Ok((address.clone(), endpoint.http2_keep_alive_interval(KEEPALIVE).connect_lazy()))
         };
         let servers = endpoints.iter().map(server).collect::<anyhow::Result<_>>()?;
-        Ok(Self { servers, current_server: 0.into(), credentials, name, owner: None, hosts, sessions: Sessions::new() })
+        Ok(Self {
+            servers,
+            current_server: 0.into(),
+            credentials,
+            name,
+            owner: Mutex::default(),
+            hosts,
+            sessions: Sessions::new(),
+            submissions: Submissions::default(),
+        })
     }
 
     pub(crate) async fn serve(self, port: TcpListener) -> anyhow::Result<()> {
         let console = Arc::new(self);
         let routes = pages::routes()
             .layer(DefaultBodyLimit::max(MAX_FORM_BYTES))
+            .layer(middleware::from_fn_with_state(console.clone(), submissions::keep))
             .layer(middleware::from_fn_with_state(console.clone(), guard::guard))
             .with_state(console);
         Ok(axum::serve(port, routes).await?)

@@ -12,7 +12,7 @@ use axum::{
 use homeward_placement::Slot;
 use homeward_proto::{
     Reason, Refusal,
-    admin::{GetStatusRequest, GetStatusResponse, admin_service_client::AdminServiceClient},
+    admin::{GetStatusRequest, GetStatusResponse, Permissions, admin_service_client::AdminServiceClient},
     levels,
     v1::order_service_client::OrderServiceClient,
 };
@@ -24,9 +24,11 @@ use uuid::Uuid;
 
 use super::{
     Console,
-    html::{Viewer, layout},
+    frame::{Viewer, layout},
+    html::{link, tab_bar},
     problem::Problem,
     sessions::Session,
+    submissions::SUBMISSION,
 };
 use crate::remote::is_final;
 
@@ -55,15 +57,39 @@ impl Operator {
         result.map(Response::into_inner).map_err(|status| self.problem(status))
     }
 
-    pub(super) fn problem(&self, cause: impl Into<Status>) -> Problem {
-        Problem::from(cause.into()).seen_by(self.viewer.clone())
+    pub(super) fn problem(&self, cause: impl Into<Problem>) -> Problem {
+        cause.into().seen_by(self.viewer.clone())
     }
 
-    /// For a form that changes something, so that two clicks are one change. A cluster at level 1 would refuse the id,
-    /// and so would one in which the id's home is down.
-    pub(super) fn request_id_field(&self) -> Markup {
+    pub(super) fn name(&self) -> &str {
+        &self.viewer.name
+    }
+
+    pub(super) fn may(&self) -> &Permissions {
+        &self.viewer.may
+    }
+
+    /// The tenant that was typed. Without one, the first of a token that sees only some, or else none.
+    pub(super) fn tenant_or_own(&self, typed: String) -> String {
+        self.may().tenant_ids.first().filter(|_| typed.is_empty()).cloned().unwrap_or(typed)
+    }
+
+    /// For a token that sees several tenants, and so must look at one at a time.
+    pub(super) fn tenant_tabs(&self, path: &str, current: &str) -> Markup {
+        let tenants = &self.may().tenant_ids;
+        let tabs = tenants.iter().map(|tenant| (link(path, [("tenant", tenant)]), tenant.as_str(), tenant == current));
+        html! { @if tenants.len() > 1 { (tab_bar("Which tenant", tabs)) } }
+    }
+
+    /// For a form that changes something, so that two clicks are one change. The request id also covers a console that
+    /// restarts. A cluster at level 1 would refuse it, and so would one in which the id's home is down.
+    pub(super) fn once(&self) -> Markup {
         let can_remember = self.status.level > levels::FIRST && self.status.slots_available as usize == Slot::COUNT;
-        html! { @if can_remember { input type="hidden" name="request_id" value=(Uuid::new_v4()); } }
+        let id = Uuid::new_v4();
+        html! {
+            input type="hidden" name=(SUBMISSION) value=(id);
+            @if can_remember { input type="hidden" name="request_id" value=(id); }
+        }
     }
 
     pub(super) fn page(&self, title: &str, content: Markup) -> Markup {
@@ -77,12 +103,14 @@ impl FromRequestParts<Arc<Console>> for Operator {
     async fn from_request_parts(request: &mut Parts, console: &Arc<Console>) -> Result<Self, Problem> {
         let path = request.uri.path_and_query().filter(|_| request.method == Method::GET).map(|path| path.as_str());
         let meet = async { console.meet(console.session_of(&request.headers)?, request.uri.path()).await };
-        meet.await.map_err(|problem| problem.on_the_way_to(path))
+        let mut operator = meet.await.map_err(|problem| problem.on_the_way_to(path))?;
+        operator.viewer.notice = request.extensions.remove();
+        Ok(operator)
     }
 }
 
 impl Console {
-    fn session_of(&self, request: &HeaderMap) -> Result<Option<Session>, Status> {
+    fn session_of(&self, request: &HeaderMap) -> Result<Option<Session>, Refusal> {
         // As a sign-on proxy sends it.
         let from_header =
             || self.session_with(request.get(AUTHORIZATION)?.to_str().ok()?.strip_prefix("Bearer ")?).ok();

@@ -6,7 +6,11 @@ use homeward_proto::admin::{CallsInSecond, GetOverviewResponse, GetStatusRespons
 use maud::{Markup, html};
 
 const SLOTS_IN_ROW: u32 = 128;
-const COLOURS: usize = 8;
+const COLOURS: usize = 12;
+/// These have the first two colours.
+pub(super) const SUCCESSES: [&str; 2] = ["REPLAYED", "OK"];
+/// All the outcomes for which no colour is left.
+const OTHERS: &str = "other errors";
 const SECONDS_PLOTTED: u64 = 180;
 /// The newest seconds are left out, because not every server has told them yet.
 const SECONDS_BEHIND: u64 = 2;
@@ -51,7 +55,9 @@ pub(super) fn traffic(overview: &GetOverviewResponse, wanted: fn(&str) -> bool, 
         return html! { p.notice.warn { "Not known, because no region answers." } };
     }
     let first = overview.unix_second.saturating_sub(SECONDS_BEHIND + SECONDS_PLOTTED - 1);
-    let series = series(&overview.traffic, first, wanted);
+    let named = named_outcomes(&overview.traffic);
+    let outcome_colour = |outcome| format!("c{}", named.iter().position(|&it| it == outcome).unwrap_or(COLOURS - 1));
+    let series = series(&overview.traffic, &named, first, wanted);
     let mut top = vec![0; SECONDS_PLOTTED as usize];
     let mut stacked = Vec::new();
     for (&outcome, counts) in &series {
@@ -70,14 +76,14 @@ pub(super) fn traffic(overview: &GetOverviewResponse, wanted: fn(&str) -> bool, 
                 aria-label="Calls a second over the last three minutes; the list below has the figures" {
                 path.grid d={ "M0 0H" (SECONDS_PLOTTED) "M0 50H" (SECONDS_PLOTTED) "M0 100H" (SECONDS_PLOTTED) } {}
                 // The tallest first, so that each lower one covers its own part.
-                @for (outcome, heights) in stacked.iter().rev() {
+                @for &(outcome, ref heights) in stacked.iter().rev() {
                     path.area.(outcome_colour(outcome)) d=(area(heights)) { title { (outcome) } }
                 }
             }
             div.x { span { "3 min ago" } span { "2 min" } span { "1 min" } span { "now" } }
         }
         ul.legend {
-            @for (outcome, counts) in &series {
+            @for (&outcome, counts) in &series {
                 li {
                     i.(outcome_colour(outcome)) {} (outcome) " " b { (counts.last().unwrap_or(&0)) "/s" }
                     ", " (counts.iter().sum::<u64>()) " in all"
@@ -88,12 +94,29 @@ pub(super) fn traffic(overview: &GetOverviewResponse, wanted: fn(&str) -> bool, 
     }
 }
 
-fn series(traffic: &[CallsInSecond], first: u64, wanted: fn(&str) -> bool) -> BTreeMap<&str, Vec<u64>> {
+/// The outcomes that have a colour of their own, in the order of the colours. A newcomer changes no other's colour.
+fn named_outcomes(traffic: &[CallsInSecond]) -> Vec<&str> {
+    let mut named = SUCCESSES.to_vec();
+    for outcome in traffic.iter().flat_map(|second| second.outcomes.keys()) {
+        if !named.contains(&outcome.as_str()) && named.len() < COLOURS - 1 {
+            named.push(outcome);
+        }
+    }
+    named
+}
+
+fn series<'a>(
+    traffic: &[CallsInSecond],
+    named: &[&'a str],
+    first: u64,
+    wanted: fn(&str) -> bool,
+) -> BTreeMap<&'a str, Vec<u64>> {
     let mut series = BTreeMap::new();
     for second in traffic.iter().filter(|second| (first..first + SECONDS_PLOTTED).contains(&second.unix_second)) {
         for (outcome, &count) in second.outcomes.iter().filter(|(outcome, _)| wanted(outcome)) {
-            let counts = series.entry(outcome.as_str()).or_insert_with(|| vec![0; SECONDS_PLOTTED as usize]);
-            counts[(second.unix_second - first) as usize] = count.into();
+            let name = named.iter().find(|name| **name == outcome).unwrap_or(&OTHERS);
+            let counts = series.entry(*name).or_insert_with(|| vec![0; SECONDS_PLOTTED as usize]);
+            counts[(second.unix_second - first) as usize] += u64::from(count);
         }
     }
     series
@@ -103,19 +126,6 @@ fn series(traffic: &[CallsInSecond], first: u64, wanted: fn(&str) -> bool) -> BT
 fn round_up(highest: u64) -> u64 {
     let steps = (0..19).flat_map(|power| [2, 4, 6, 10].map(|step| step * 10u64.pow(power)));
     steps.into_iter().find(|&step| step >= highest).unwrap_or(highest)
-}
-
-fn outcome_colour(outcome: &str) -> &'static str {
-    match outcome {
-        "OK" => "c2",
-        "REPLAYED" => "c0",
-        "HOME_UNAVAILABLE" | "INTERNAL" => "c5",
-        "PROCESSING" | "OUTCOME_UNKNOWN" => "c1",
-        "OVERLOADED" | "RATE_LIMITED" => "c3",
-        "PARAMETER_MISMATCH" | "INVALID_REQUEST" => "c6",
-        "CANCELLED" => "c7",
-        _ => "c4",
-    }
 }
 
 #[cfg(test)]
@@ -129,8 +139,19 @@ mod tests {
             outcomes: [("OK".to_owned(), count), ("OVERLOADED".to_owned(), 1)].into(),
         };
         let traffic = [second(99, 1), second(100, 2), second(279, 3), second(280, 4)];
-        let series = series(&traffic, 100, |outcome| outcome == "OK");
+        let series = series(&traffic, &SUCCESSES, 100, |outcome| outcome == "OK");
         assert_eq!((series.len(), series["OK"][0], series["OK"][179], series["OK"].iter().sum()), (1, 2, 3, 5u64));
         assert_eq!([0, 2, 3, 11, 6001].map(round_up), [2, 2, 4, 20, 10_000]);
+    }
+
+    #[test]
+    fn no_two_lines_of_a_legend_share_a_colour() {
+        let outcomes = (0..30).map(|number| (format!("ERROR_{number}"), 1)).chain([("OK".to_owned(), 1)]).collect();
+        let traffic = vec![CallsInSecond { unix_second: 500, outcomes }];
+        let overview = GetOverviewResponse { traffic, unix_second: 510, traffic_is_known: true, ..Default::default() };
+        let plot = super::traffic(&overview, |_| true, "").0;
+        let colours: Vec<_> = plot.split("<i class=").skip(1).map(|rest| rest.split('>').next()).collect();
+        assert_eq!((colours.len(), std::collections::BTreeSet::from_iter(&colours).len()), (COLOURS - 1, COLOURS - 1));
+        assert!(plot.contains("other errors <b>0/s</b>, 21 in all"), "{plot}");
     }
 }

@@ -67,7 +67,7 @@ fn cookie_name(request: &HeaderMap) -> String {
     format!("homeward-{}", port().unwrap_or_default())
 }
 
-fn id_in(request: &HeaderMap) -> Option<Uuid> {
+pub(super) fn id_in(request: &HeaderMap) -> Option<Uuid> {
     let (name, headers) = (cookie_name(request), request.get_all(header::COOKIE));
     let lines = headers.iter().filter_map(|line| str::from_utf8(line.as_bytes()).ok());
     lines.flat_map(Cookie::split_parse).flatten().find(|cookie| cookie.name() == name)?.value().parse().ok()

@@ -10,11 +10,20 @@ use crate::output::print;
 #[derive(clap::Subcommand)]
 pub(super) enum Drill {
     /// Kill every process that runs in a region, and leave them dead
-    StopRegion { region: String },
+    StopRegion {
+        /// The region's name
+        region: String,
+    },
     /// Start them again. A primary that was replaced meanwhile stays deposed
-    StartRegion { region: String },
+    StartRegion {
+        /// The region's name
+        region: String,
+    },
     /// Do what Patroni would: detach a region's standbys, promote the more advanced, and let the other follow it
-    Promote { region: String },
+    Promote {
+        /// The region's name
+        region: String,
+    },
 }
 
 impl Drill {

@@ -9,7 +9,7 @@ use homeward_proto::{
         DeadLetter, DiscardDeadLettersRequest, DiscardDeadLettersResponse, GetDeadLetterRequest, LetterFilter,
         ListDeadLettersRequest,
     },
-    json,
+    counted, json,
 };
 use indicatif::ProgressBar;
 
@@ -55,7 +55,11 @@ impl Discard {
         .await?;
         ensure!(!ids.is_empty(), "no open dead letter matches{}", page_notes(&Vec::from_iter(gaps), ""));
         consent.ask(
-            &format!("Discard {} dead letters for good, and release {held} events behind them.", ids.len()),
+            &format!(
+                "Discard {} for good, and release {}.",
+                counted(ids.len(), "dead letter"),
+                counted(held, "held event")
+            ),
             "Go ahead?",
         )?;
         let (mut admin, mut discarded) = (remote.admin().await?, 0);
@@ -101,7 +105,7 @@ async fn each_page(
     loop {
         let page = remote.answer(admin.list_dead_letters(request.clone()).await)?;
         progress.inc(page.dead_letters.len() as u64);
-        progress.set_message(format!("{} dead letters", progress.position()));
+        progress.set_message(counted(progress.position(), "dead letter"));
         gaps.extend(page.gaps);
         visit(page.dead_letters).await?;
         request.page_token = page.next_page_token;

@@ -13,6 +13,7 @@ pub(crate) struct Filter {
     /// Only these dead letters
     #[arg(value_name = "ID")]
     ids: Vec<String>,
+    /// Only this tenant's
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     tenant: Option<String>,
     /// First seen since this time, such as 2026-01-31T09:00:00Z, or this long ago, such as 2h

@@ -24,6 +24,7 @@ use crate::{
 pub(crate) enum Command {
     /// List dead letters from all regions, newest first
     List {
+        /// How many to show
         #[arg(long, default_value_t = 50)]
         page_size: u32,
         /// Continue an earlier listing
@@ -43,6 +44,7 @@ pub(crate) enum Command {
     },
     /// Show one dead letter
     Show {
+        /// The dead letter's id
         id: String,
         /// Print its payload instead, which needs the operator or the approver role
         #[arg(long)]
@@ -59,6 +61,7 @@ pub(crate) enum Command {
     },
     /// Make a corrected copy that takes a dead letter's place. A replay then sends it
     Repair {
+        /// The dead letter's id
         id: String,
         /// The whole corrected message, or - for standard input
         #[arg(long)]

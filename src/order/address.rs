@@ -11,13 +11,16 @@ pub(super) struct AddressFlags {
     /// A line of the street address; repeat for more
     #[arg(long, value_name = "TEXT")]
     address_line: Vec<String>,
+    /// The city or town
     #[arg(long)]
     city: Option<String>,
     /// A state, province or county
     #[arg(long, value_name = "NAME")]
     address_region: Option<String>,
+    /// The postal or ZIP code
     #[arg(long, value_name = "CODE")]
     postal_code: Option<String>,
+    /// The country, as two letters such as US
     #[arg(long)]
     country: Option<String>,
 }

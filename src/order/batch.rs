@@ -20,7 +20,7 @@ use tonic::Status;
 
 use crate::{
     output::{print, printable},
-    remote::{Remote, error_as_json},
+    remote::{Remote, details_in_words, error_as_json},
 };
 
 const AT_ONCE: usize = 64;
@@ -136,7 +136,7 @@ fn in_words(line: usize, key: &str, made: &str, outcome: &Result<CreateOrderResp
             let id = order.iter().filter(|order| !order.id.is_empty()).map(|order| format!(" {}", order.id));
             format!("{}{} in {home_region}", if *replayed { "replayed" } else { made }, String::from_iter(id))
         }
-        Err(refusal) => refusal.to_string(),
+        Err(refusal) => refusal.to_string() + &details_in_words(refusal, "; "),
     };
     format!("{line}\t{}\t{}", printable(key), printable(&what))
 }

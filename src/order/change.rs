@@ -17,11 +17,11 @@ pub(crate) enum Command {
     /// Cancel an order, and release its hold or refund what is left
     Cancel {
         #[command(flatten)]
-        target: Target,
-        #[command(flatten)]
         consent: Consent,
         #[command(flatten)]
         why: Why,
+        #[command(flatten)]
+        target: Target,
     },
     /// Move an order one step forward. Shipping captures its hold
     Update {
@@ -62,7 +62,9 @@ pub(crate) enum Command {
 
 #[derive(clap::Args)]
 pub(crate) struct Target {
+    /// The order's id
     order_id: String,
+    /// The order's tenant
     #[arg(long)]
     tenant: String,
     /// The idempotency key of this change. Use the same one for every retry

@@ -13,11 +13,13 @@ pub(crate) struct Args {
     /// CreateOrderRequests as JSON or JSON Lines, or - for standard input. Flags replace their fields
     #[arg(long)]
     file: Option<PathBuf>,
+    /// The tenant that places the order
     #[arg(long, required_unless_present = "file")]
     tenant: Option<String>,
     /// The idempotency key. Use the same one for every retry
     #[arg(long, required_unless_present = "file")]
     key: Option<String>,
+    /// The customer's id
     #[arg(long, required_unless_present = "file")]
     customer: Option<String>,
     /// An ISO 4217 code

@@ -10,7 +10,6 @@ use std::{
 use anyhow::Context;
 use homeward_proto::{
     Refusal,
-    json::Json,
     v1::{
         AdjustmentKind, DisputeState, ListOrdersRequest, ListOrdersResponse, Order,
         order_service_client::OrderServiceClient,
@@ -158,7 +157,7 @@ impl Format {
         match self {
             Self::Jsonl => {
                 for order in orders {
-                    serde_json::to_writer(&mut bytes, &Json(order))?;
+                    serde_json::to_writer(&mut bytes, order)?;
                     bytes.push(b'\n');
                 }
             }

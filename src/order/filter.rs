@@ -9,6 +9,7 @@ use crate::input::parse_time;
 
 #[derive(clap::Args)]
 pub(crate) struct Filter {
+    /// The tenant whose orders you want
     #[arg(long)]
     tenant: String,
     /// Only orders with this status, such as "confirmed"

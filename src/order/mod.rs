@@ -10,7 +10,10 @@ mod filter;
 mod import;
 mod words;
 
-use homeward_proto::v1::{GetOrderRequest, ListOrdersRequest};
+use homeward_proto::{
+    admin::GetTimelineRequest,
+    v1::{GetOrderRequest, ListOrdersRequest, Order},
+};
 
 pub(crate) use self::words::{money, order_rows};
 use self::{filter::Filter, words::page_in_words};
@@ -22,13 +25,15 @@ pub(crate) enum Command {
     Create(Box<create::Args>),
     /// Show an order as it is now
     Get {
+        /// The order's id
         #[arg(required_unless_present = "reference")]
         order_id: Option<String>,
         /// A client reference, instead of an order id
         #[arg(long, conflicts_with = "order_id")]
         reference: Option<String>,
-        #[arg(long)]
-        tenant: String,
+        /// The order's tenant. Not needed with an order id, if your token is for every tenant
+        #[arg(long, required_unless_present = "order_id")]
+        tenant: Option<String>,
         #[command(flatten)]
         remote: Remote,
     },
@@ -41,6 +46,7 @@ pub(crate) enum Command {
         /// While a region is down, list the orders of the others
         #[arg(long)]
         allow_partial: bool,
+        /// How many to show
         #[arg(long, default_value_t = 50)]
         page_size: i32,
         /// Continue an earlier listing
@@ -60,11 +66,12 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<()> {
         Command::Create(args) => create::run(*args).await,
         Command::Change(change) => change::run(change).await,
         Command::Get { order_id, reference, tenant, remote } => {
-            let request = GetOrderRequest {
-                tenant_id: tenant,
-                order_id: order_id.unwrap_or_default(),
-                client_reference: reference.unwrap_or_default(),
+            let [order_id, client_reference] = [order_id, reference].map(Option::unwrap_or_default);
+            let tenant_id = match tenant {
+                Some(tenant) => tenant,
+                None => order_with_id(&remote, &order_id).await?.tenant_id,
             };
+            let request = GetOrderRequest { tenant_id, order_id, client_reference };
             let response = remote.answer(remote.orders().await?.get_order(request).await)?;
             remote.show(&response, |response| table(&[], response.order.iter().flat_map(order_rows)))
         }
@@ -76,6 +83,12 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<()> {
             remote.show(&remote.answer(remote.orders().await?.list_orders(request).await)?, page_in_words)
         }
     }
+}
+
+/// Of any tenant.
+async fn order_with_id(remote: &Remote, id: &str) -> anyhow::Result<Order> {
+    let request = GetTimelineRequest { order_id: id.to_owned(), ..GetTimelineRequest::default() };
+    Ok(remote.answer(remote.admin().await?.get_timeline(request).await)?.order.unwrap_or_default())
 }
 
 fn parse_entry(text: &str) -> Result<(String, String), &'static str> {

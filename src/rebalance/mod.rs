@@ -5,7 +5,10 @@ mod progress;
 
 use homeward_proto::admin::{Abort, GetRebalanceRequest, Pin, Weights, change_topology_request::Change};
 
-pub(crate) use self::edit::{Edit, Moving};
+pub(crate) use self::{
+    edit::{Edit, Moving},
+    progress::rows_in_words,
+};
 use crate::{init::parse_weight, remote::Remote};
 
 #[derive(clap::Args)]
@@ -38,7 +41,9 @@ enum Command {
     Abort(Edit),
     /// Move one slot to a region, and keep it there whatever the weights
     Pin {
+        /// The slot, from 0 to 4095
         slot: u32,
+        /// The region's name
         #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
         region: String,
         #[command(flatten)]
@@ -46,6 +51,7 @@ enum Command {
     },
     /// Let a pinned slot go to the region that the weights choose
     Unpin {
+        /// The slot, from 0 to 4095
         slot: u32,
         #[command(flatten)]
         moving: Moving,

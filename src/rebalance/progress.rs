@@ -41,6 +41,14 @@ fn slots_in(moves: &[Move]) -> usize {
     moves.iter().map(|each| each.slots.len()).sum()
 }
 
+pub(crate) fn rows_in_words(each: &Move) -> String {
+    if each.rows_are_unknown {
+        format!("unknown: {} does not answer", each.source)
+    } else {
+        each.approximate_rows.to_string()
+    }
+}
+
 pub(super) fn moves_in_words(moves: &[Move]) -> String {
     if moves.is_empty() {
         return "No slot has to move.".to_owned();
@@ -48,13 +56,7 @@ pub(super) fn moves_in_words(moves: &[Move]) -> String {
     let row = |each: &Move| {
         let mut which: Vec<_> = each.slots.iter().take(SLOTS_SHOWN).map(u32::to_string).collect();
         which.extend((each.slots.len() > SLOTS_SHOWN).then(|| "... (--json lists all)".to_owned()));
-        [
-            each.source.clone(),
-            each.target.clone(),
-            each.slots.len().to_string(),
-            each.approximate_rows.to_string(),
-            which.join(" "),
-        ]
+        [each.source.clone(), each.target.clone(), each.slots.len().to_string(), rows_in_words(each), which.join(" ")]
     };
     table(&["FROM", "TO", "SLOTS", "ROWS (ABOUT)", "WHICH"], moves.iter().map(row))
 }
@@ -62,6 +64,7 @@ pub(super) fn moves_in_words(moves: &[Move]) -> String {
 pub(super) fn status_in_words(status: &GetRebalanceResponse) -> String {
     let GetRebalanceResponse { moves, slots_in_flight, slots_cleaning, .. } = status;
     let mut lines = vec![match status.done {
+        true if !status.off_weights.is_empty() => format!("No slot is moving, but {}.", status.off_weights),
         true => "Every slot is at its wanted home.".to_owned(),
         false => format!(
             "Slots: {} to move, {slots_in_flight} in flight, {slots_cleaning} with an old copy to delete.",

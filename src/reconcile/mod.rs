@@ -2,16 +2,25 @@
 
 mod report;
 
-use homeward_proto::admin::{
-    self, ListOpenCommandsRequest, ListOpenCommandsResponse, ReconcileRequest, RefreshPaymentRequest, Seen, Sighting,
+use homeward_proto::{
+    admin::{
+        self, GetTimelineRequest, ListOpenCommandsRequest, ListOpenCommandsResponse, ReconcileRequest,
+        ReconcileResponse, RefreshPaymentRequest, Seen, Sighting,
+    },
+    v1::{Order, RefundState},
 };
 
 use crate::{
     input::{Consent, Why},
     order::{money, order_rows},
-    output::{page_notes, seconds, table},
+    output::{facts, page_notes, seconds, table},
     remote::Remote,
 };
+
+pub(crate) const MAY_BE_UNCHECKED: &str = "Homeward first asks the provider. If the provider gives no answer, your word is recorded unchecked. \
+    If it is wrong, an unpaid order may ship, or a customer may pay twice.";
+const WAS_UNCHECKED: &str = "The provider gave no answer, so this was recorded unchecked. \
+    Compare the order with the provider once it is back.";
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -28,6 +37,7 @@ pub(crate) enum Command {
     },
     /// Ask the provider about an order now, as recovery would at its next turn
     Check {
+        /// The order's id
         order_id: String,
         #[command(flatten)]
         why: Why,
@@ -36,12 +46,14 @@ pub(crate) enum Command {
     },
     /// Bring an order up to date with the provider now: its refunds, its hold and its dispute
     Refresh {
+        /// The order's id
         order_id: String,
         #[command(flatten)]
         remote: Remote,
     },
     /// Record what you saw at the provider, when Homeward cannot ask it. Refused if the provider says otherwise
     Resolve {
+        /// The order's id
         order_id: String,
         /// The intent that you looked at
         #[arg(long, value_name = "ID")]
@@ -102,7 +114,19 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<()> {
                 Saw::Refunded => Seen::Refunded,
                 Saw::Unrefundable => Seen::Unrefundable,
             };
-            consent.ask(&format!("Record order {order_id} as {}.", outcome_of(seen)), "Go ahead?")?;
+            // If it cannot be read, the change itself will say why.
+            let timeline = remote
+                .admin()
+                .await?
+                .get_timeline(GetTimelineRequest { order_id: order_id.clone(), ..Default::default() })
+                .await;
+            let order = timeline.ok().and_then(|found| found.into_inner().order);
+            let plan = format!(
+                "Record order {order_id} as {}.\n\n{}\n\n{MAY_BE_UNCHECKED}",
+                outcome_of(seen),
+                facts(order.iter().flat_map(stakes))
+            );
+            consent.ask(&plan, "Go ahead?")?;
             let sighting = Some(Sighting { intent_id: intent, seen: seen.into(), evidence, without_provider });
             reconcile(ReconcileRequest { order_id, sighting, reason: why.reason, ..Default::default() }, &remote).await
         }
@@ -121,6 +145,21 @@ pub(crate) fn outcome_of(seen: Seen) -> &'static str {
     }
 }
 
+/// Whose money an operator's word is about, and how much.
+pub(crate) fn stakes(order: &Order) -> Vec<(&'static str, String)> {
+    let open_refund = order.refunds.iter().find(|refund| refund.state() == RefundState::Processing);
+    vec![
+        ("tenant", order.tenant_id.clone()),
+        ("customer", order.customer_id.clone()),
+        ("order total", money(order.total_minor, &order.currency)),
+        ("open refund", open_refund.map(|refund| money(refund.amount_minor, &order.currency)).unwrap_or_default()),
+    ]
+}
+
+pub(crate) fn unchecked_warning(response: &ReconcileResponse) -> Option<&'static str> {
+    (response.was_checked == Some(false)).then_some(WAS_UNCHECKED)
+}
+
 /// A node of release 1 does not say, and moves only whole totals.
 pub(crate) fn amount_of(command: &admin::Command) -> String {
     let order = command.order.clone().unwrap_or_default();
@@ -129,6 +168,9 @@ pub(crate) fn amount_of(command: &admin::Command) -> String {
 
 async fn reconcile(request: ReconcileRequest, remote: &Remote) -> anyhow::Result<()> {
     let response = remote.answer(remote.admin().await?.reconcile(request).await)?;
+    if let Some(warning) = unchecked_warning(&response) {
+        eprintln!("WARNING: {warning}");
+    }
     remote.show(&response, |response| commands_in_words(response.command.as_slice()))
 }
 

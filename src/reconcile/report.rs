@@ -5,6 +5,7 @@ use std::{collections::HashSet, time::SystemTime};
 use anyhow::ensure;
 use homeward_proto::{
     admin::{ComparePaymentsRequest, ComparePaymentsResponse, Difference, DifferenceKind},
+    counted,
     v1::DisputeState,
 };
 use indicatif::ProgressBar;
@@ -61,8 +62,14 @@ pub(super) async fn run(Args { since, until, csv, remote }: Args) -> anyhow::Res
 
 fn checked(report: &ComparePaymentsResponse) -> String {
     let ComparePaymentsResponse { charges_checked, orders_checked, other_charges, .. } = report;
-    let others = (*other_charges > 0).then(|| format!(", and left out {other_charges} charges of other programs"));
-    format!("Checked {charges_checked} charges and {orders_checked} paid orders{}.", others.unwrap_or_default())
+    let others =
+        (*other_charges > 0).then(|| format!(", and left out {} of other programs", counted(other_charges, "charge")));
+    format!(
+        "Checked {} and {}{}.",
+        counted(charges_checked, "charge"),
+        counted(orders_checked, "paid order"),
+        others.unwrap_or_default()
+    )
 }
 
 fn in_words(report: &ComparePaymentsResponse) -> String {

@@ -50,6 +50,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         change: Change,
         /// Messages a second; 0 for the default, unless that is faster
+        #[arg(help_heading = "Arguments")]
         rate: u32,
     },
 }
@@ -99,6 +100,7 @@ pub(crate) struct Create {
 
 #[derive(clap::Args)]
 pub(crate) struct Change {
+    /// The batch's id
     id: String,
     #[command(flatten)]
     consent: Consent,
@@ -110,10 +112,14 @@ pub(crate) struct Change {
 
 #[derive(clap::Args)]
 pub(crate) struct Status {
+    /// The batch's id
     id: Option<String>,
     /// Also list each message's result
     #[arg(long, requires = "id")]
     messages: bool,
+    /// List only the messages that failed
+    #[arg(long, requires = "id")]
+    failed: bool,
     /// Follow the batch while it runs; fails unless it runs to its end and no message fails
     #[arg(long, requires = "id")]
     watch: bool,
@@ -207,12 +213,12 @@ impl Change {
 
 impl Status {
     async fn run(self) -> anyhow::Result<()> {
-        let Self { id, messages, watch, page_token, remote } = self;
+        let Self { id, messages, failed, watch, page_token, remote } = self;
         let page_token = page_token.unwrap_or_default();
         let Some(id) = id else { return list(&remote, page_token).await };
         let mut admin = remote.admin().await?;
         let bar = ProgressBar::new(0).with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {msg}")?);
-        let request = GetReplayRequest { id, with_items: messages, page_token };
+        let request = GetReplayRequest { id, with_items: messages || failed, only_failed: failed, page_token };
         let status: GetReplayResponse = loop {
             let status = remote.answer(admin.get_replay(request.clone()).await)?;
             let Some(replay) = status.replay.as_ref().filter(|replay| watch && replay.is_active()) else {

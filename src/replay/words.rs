@@ -1,8 +1,11 @@
 //! Replay batches for a person to read.
 
-use homeward_proto::admin::{
-    CreateReplayResponse, GetReplayResponse, LetterFilter, ListReplaysResponse, Replay, ReplayItem, ReplayState,
-    ReplayStep,
+use homeward_proto::{
+    admin::{
+        CreateReplayResponse, GetReplayResponse, LetterFilter, ListReplaysResponse, Replay, ReplayItem, ReplayState,
+        ReplayStep,
+    },
+    counted,
 };
 
 use crate::{
@@ -36,14 +39,15 @@ pub(crate) fn batch_facts(replay: &Replay) -> Vec<(&'static str, String)> {
     let plan = replay.plan.clone().unwrap_or_default();
     let Replay { selected, held_events, replayed, duplicates, failed, skipped, sampled, .. } = replay;
     let results = format!(
-        "{replayed} replayed, {duplicates} duplicates, {failed} failed, {skipped} skipped, {} to go",
+        "{replayed} replayed, {}, {failed} failed, {skipped} skipped, {} to go",
+        counted(duplicates, "duplicate"),
         selected.saturating_sub(replay.finished())
     );
     let thresholds = format!(
-        "over {}% failures or {}% duplicates in {} messages, or a mean latency over {} ms",
+        "over {}% failures or {}% duplicates in {}, or a mean latency over {} ms",
         plan.max_failure_percent(),
         plan.max_duplicate_percent(),
-        plan.batch_size.min(*selected),
+        counted(plan.batch_size.min(*selected), "message"),
         plan.max_latency_ms
     );
     vec![
@@ -54,7 +58,7 @@ pub(crate) fn batch_facts(replay: &Replay) -> Vec<(&'static str, String)> {
         ("for", consumer(&replay.subscription)),
         ("version", plan.consumer_version.clone()),
         ("filter", plan.filter.as_ref().map(filter).unwrap_or_default()),
-        ("selected", format!("{selected} dead letters, with {held_events} events held behind them")),
+        ("selected", format!("{}, holding back {}", counted(selected, "dead letter"), counted(held_events, "event"))),
         (
             "sample",
             match (replay.sample_passed, sampled) {

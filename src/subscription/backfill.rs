@@ -4,8 +4,9 @@ use std::time::SystemTime;
 
 use anyhow::Context;
 use homeward_placement::Slot;
-use homeward_proto::admin::{
-    ListSubscriptionsRequest, StartBackfill, SubscriptionStatus, change_subscription_request::Change,
+use homeward_proto::{
+    admin::{ListSubscriptionsRequest, StartBackfill, SubscriptionStatus, change_subscription_request::Change},
+    counted,
 };
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -63,7 +64,11 @@ pub(super) async fn run(Args { since, rate, watch: watches, target, .. }: Args) 
     let status = watch(remote, &bar, ask).await?.status.filter(|status| words::parts(status).0.backfill.is_some());
     remote.show(&status.context("the backfill was cancelled")?, |status| {
         let backlog = words::parts(status).1;
-        format!("It has queued {} events. {} are still on their way.", backlog.backfilled_events, backlog.undelivered())
+        format!(
+            "It has queued {}, with {} still on the way.",
+            counted(backlog.backfilled_events, "event"),
+            backlog.undelivered()
+        )
     })
 }
 

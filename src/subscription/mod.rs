@@ -34,6 +34,7 @@ pub(crate) enum Command {
     },
     /// Change a subscription. New types and tenants apply to new events, and the rest to waiting ones too
     Update {
+        /// The new URL of its webhook or queue
         #[arg(long)]
         url: Option<String>,
         /// Undo --tenant
@@ -89,6 +90,7 @@ pub(crate) struct Details {
 
 #[derive(clap::Args)]
 pub(crate) struct Target {
+    /// The subscription's name
     name: String,
     #[command(flatten)]
     consent: Consent,

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use homeward_placement::Slot;
-use homeward_proto::admin::{Backlog, ListSubscriptionsResponse, Subscription, SubscriptionStatus};
+use homeward_proto::{
+    admin::{Backlog, ListSubscriptionsResponse, Subscription, SubscriptionStatus},
+    counted,
+};
 
 use crate::output::{page_notes, printable, seconds, table, time};
 
@@ -17,7 +20,9 @@ pub(crate) fn state(subscription: &Subscription, backlog: &Backlog) -> (&'static
     match (outage_time, failure_time) {
         _ if subscription.paused => ("paused", String::new()),
         (Some(_), _) => ("outage", format!("all events fail since {}: {problem}", time(*outage_time))),
-        (None, Some(_)) => ("faults", format!("{failing} of its events fail since {}: {problem}", time(*failure_time))),
+        (None, Some(_)) => {
+            ("faults", format!("{} failing since {}: {problem}", counted(failing, "event"), time(*failure_time)))
+        }
         // Release 1 keeps no times.
         _ if !problem.is_empty() => ("faults", problem.clone()),
         _ => ("ok", String::new()),
@@ -33,10 +38,10 @@ pub(crate) fn limits(subscription: &Subscription) -> String {
     let wait = |ms: u32| humantime::format_duration(Duration::from_millis(ms.into()));
     let Subscription { max_attempts, retry_backoff_ms, timeout_ms, rate, .. } = *subscription;
     let all = [
-        (max_attempts, format!("{max_attempts} attempts")),
+        (max_attempts, counted(max_attempts, "attempt")),
         (retry_backoff_ms, format!("backoff {}", wait(retry_backoff_ms))),
         (timeout_ms, format!("timeout {}", wait(timeout_ms))),
-        (rate, format!("{rate} events a second")),
+        (rate, counted(rate, "event") + " a second"),
     ];
     Vec::from_iter(all.into_iter().filter(|(value, _)| *value > 0).map(|(_, words)| words)).join(", ")
 }
@@ -52,9 +57,9 @@ pub(crate) fn backfill(subscription: &Subscription, backlog: &Backlog) -> String
         ),
     };
     format!(
-        "the backfill since {} {progress}; it has queued {} events",
+        "the backfill since {} {progress}; it has queued {}",
         time(backfill.since),
-        backlog.backfilled_events
+        counted(backlog.backfilled_events, "event")
     )
 }
 

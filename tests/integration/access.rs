@@ -95,6 +95,7 @@ fn table() -> Vec<(&'static str, &'static [&'static str], Value)> {
         ("ListOrders", &ROLES, json!({"tenant_id": TENANT})),
         ("LookupKey", &ROLES, key.clone()),
         ("GetTimeline", STAFF, key.clone()),
+        ("FindCommands", STAFF, key.clone()),
         ("Locate", STAFF, key),
         ("ListOpenCommands", STAFF, json!({})),
         ("ComparePayments", STAFF, json!({"since": "2020-01-01T00:00:00Z"})),

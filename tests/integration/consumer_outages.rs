@@ -61,7 +61,7 @@ async fn a_proxys_answers_bury_nothing_and_an_events_own_fault_is_buried_with_it
     let answer = format!("SKU <b>té</b> is unknown{}", "!".repeat(100_000));
     *consumer.faults() = ConsumerFaults { answer, only_tenant: Some("globex".into()), ..failing_with(500) };
     place_all(&cluster, [order_of("globex", "k")]).await;
-    eventually("it is a fault", async || listing(&cluster).await.contains("1 of its events fail since 2")).await;
+    eventually("it is a fault", async || listing(&cluster).await.contains("1 event failing since 2")).await;
     eventually("it is buried", async || !cluster.place_orders(3).await.is_empty() && cluster.open_letters().await == 1)
         .await;
     let letter = cluster.letters("--class transient").await.remove(0);

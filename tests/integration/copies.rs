@@ -163,7 +163,7 @@ async fn a_slot_with_two_homes_is_reported_and_merged_with_no_order_lost() {
         .await;
     eventually("it is reported", async || cluster.operate("status").await["slots_with_two_homes"] == 300).await;
     assert!(
-        String::from_utf8(cluster.run("status").await.stdout).unwrap().contains("WARNING: 300 slots have two homes")
+        String::from_utf8(cluster.run("status").await.stdout).unwrap().contains("WARNING: two homes serve 300 slots")
     );
     assert_eq!(cluster.metric(Router("ap"), "homeward_slots_with_two_homes").await, 300.0);
     let [second_of_two, only_in_us] = &place(&cluster, &keys[1..]).await[..] else { panic!() };

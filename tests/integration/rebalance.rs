@@ -80,7 +80,7 @@ async fn moves_outlive_their_command_and_can_be_paused_resumed_and_aborted() {
     command.kill().and_then(|()| command.wait()).unwrap();
     let when_killed = owned().await;
     eventually("slots go on moving", async || owned().await < when_killed).await;
-    assert!(cluster.refused("rebalance --weight us=0 --yes").await.contains("another rebalance has"));
+    assert!(cluster.refused("rebalance --weight us=0 --yes").await.contains("or abort it, or pass --replace"));
 
     cluster.operate("rebalance pause --yes").await;
     cluster.wait_until_blocked_by("paused").await;
@@ -94,6 +94,8 @@ async fn moves_outlive_their_command_and_can_be_paused_resumed_and_aborted() {
     cluster.operate("rebalance abort --yes").await;
     cluster.settle().await;
     assert!((1..at_first).contains(&owned().await));
+    assert!(cluster.rebalance_status().await.off_weights.contains("where its weight of 0 gives it 0"));
+    assert!(cluster.refused("key mint --tenant acme --region mars").await.contains("is unknown"));
     cluster.operate("rebalance --weight eu=1 --rate 0 --yes").await;
     assert_eq!(owned().await, at_first);
 }
@@ -128,7 +130,7 @@ async fn a_change_that_cannot_work_is_refused_with_its_cause() {
     for (words, cause) in [
         (format!("region drain {down}"), format!("nothing was changed, because region {down} is unavailable")),
         (format!("region drain {other}"), format!("region {down} is unavailable")),
-        ("rebalance --weight mars=1".into(), "must be one of ap, eu, us".into()),
+        ("rebalance --weight mars=1".into(), r#"region "mars" is unknown; it must be one of ap, eu, us"#.into()),
         ("rebalance --weight eu=-1".into(), "weight must be 0 to 1000".into()),
         ("rebalance --weight eu=NaN".into(), "weight must be 0 to 1000".into()),
         ("rebalance --weight eu=0,us=0,ap=0".into(), "at least one region needs a weight".into()),

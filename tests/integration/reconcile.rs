@@ -39,7 +39,7 @@ async fn an_unknown_outcome_is_settled_whole_by_a_retry_a_check_or_an_operator()
     cluster.operate(&resolve(&id, &intent, "succeeded")).await;
     cluster.assert_settles(&key, KeyState::Succeeded).await;
     let entry = &cluster.operate("audit --actor ada").await["entries"][0];
-    let detail = format!("order {id}: intent {intent} is succeeded: ticket-9");
+    let detail = format!("order {id}: intent {intent} is succeeded: ticket-9 (unchecked: the provider gave no answer)");
     assert_eq!([&entry["action"], &entry["detail"], &entry["result"]], ["reconcile.resolve", &detail, "OK"]);
 
     let [key, _, _] = cluster.unknown_payment(Fault::GoDownBefore).await;

@@ -48,6 +48,12 @@ async fn retention_deletes_content_and_leaves_keys_references_and_whatever_is_st
 
     let expired = refusal(create_with_retries(&router, requests[0].clone()).await);
     assert_eq!((expired.reason(), &expired.details["order_id"]), (Reason::KeyExpired, &orders[0].id));
+    let words = format!(
+        "order create --tenant acme --key {} --customer c --currency USD --item tea:1:1",
+        requests[0].idempotency_key
+    );
+    let complaint = cluster.refused(&words).await;
+    assert!(complaint.contains("KEY_EXPIRED") && complaint.contains(&orders[0].id), "{complaint}");
     let get = GetOrderRequest { tenant_id: TENANT.into(), client_reference: "sold".into(), ..Default::default() };
     let gone = refusal(router.clone().get_order(get).await);
     assert_eq!((gone.reason(), &*gone.details["final_status"]), (Reason::OrderNotFound, "DELIVERED"));

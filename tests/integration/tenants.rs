@@ -152,8 +152,12 @@ async fn no_rpc_and_no_page_shows_another_tenants_data() {
         .map(|line| line.split('"').nth(1).unwrap());
     let mut shown = String::new();
     for page in pages {
-        let id = if page.starts_with("/replays") { &scene.replay_id } else { &scene.letter_id };
-        let page = page.replace("{order_id}", &scene.order_id).replace("{id}", id);
+        let id = match page.split('/').nth(1) {
+            Some("replays") => &scene.replay_id,
+            Some("orders") => &scene.order_id,
+            _ => &scene.letter_id,
+        };
+        let page = page.replace("{order_id}", &scene.order_id).replace("{id}", id).replace("{name}", "sample");
         let (order, own) = (format!("q={}", scene.order_id), format!("tenant={TENANT}&state=discarded"));
         for query in [
             String::new(),

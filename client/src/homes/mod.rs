@@ -7,22 +7,28 @@ use std::{
     collections::BTreeMap,
     sync::{
         Arc,
-        atomic::{AtomicU32, AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering},
     },
+    time::Duration,
 };
 
+use futures::future::join_all;
 use homeward_placement::{OwnershipMap, Slot};
 use homeward_proto::{levels, peer::Topology};
 use homeward_runtime::{Security, Stage};
 use parking_lot::RwLock;
+use tokio::time::Instant;
 
 pub(crate) use self::regions::Region;
 pub use self::regions::RegionView;
 use crate::{
     ClusterSettings, Tally, Witness,
+    link::router_probe,
     metrics::{self, Metrics},
     overlap::OverlapWatch,
 };
+
+const SAY_GOODBYE_WITHIN: Duration = Duration::from_millis(500);
 
 /// A cheap handle to the cluster.
 #[derive(Clone)]
@@ -38,6 +44,7 @@ struct Shared {
     witness: Witness,
     tally: Tally,
     slots_with_two_homes: AtomicUsize,
+    is_stopping: AtomicBool,
 }
 
 #[derive(Default)]
@@ -60,6 +67,7 @@ impl Homes {
             witness: Witness::default(),
             tally: Tally::new(),
             slots_with_two_homes: 0.into(),
+            is_stopping: false.into(),
         }));
         homes.relink(&mut homes.0.known.write());
         metrics::observe(&homes);
@@ -124,6 +132,19 @@ impl Homes {
     /// Returns the last count.
     pub(crate) fn set_slots_with_two_homes(&self, count: usize) -> usize {
         self.0.slots_with_two_homes.swap(count, Ordering::Relaxed)
+    }
+
+    /// Tells the nodes that this router is stopping on purpose, so that operators are not shown a silent one.
+    pub async fn say_goodbye(&self) {
+        self.0.is_stopping.store(true, Ordering::Relaxed);
+        let links: Vec<_> = self.0.known.read().regions.values().flat_map(|region| region.links.clone()).collect();
+        let connections: Vec<_> = links.iter().filter_map(|link| link.connection(self.level()).ok()).collect();
+        let deadline = Instant::now() + SAY_GOODBYE_WITHIN;
+        join_all(connections.iter().map(|node| node.introduce(router_probe(self), deadline))).await;
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.0.is_stopping.load(Ordering::Relaxed)
     }
 
     fn cluster_id_in(&self, known: &Known) -> Option<String> {

@@ -6,31 +6,23 @@ use homeward_client::Homes;
 use homeward_placement::{AuditId, LetterId, OrderId, Slot};
 use homeward_proto::{
     Reason, Refusal,
-    admin::{AuditEntry, GetDeadLetterRequest, ListAuditRequest, ListAuditResponse, UnknownClaim},
-    peer::{AppendAudit, ReadTimeline, ScanAudit},
-    validation::{Faults, MAX_REMARK_BYTES},
+    admin::{AuditEntry, GetDeadLetterRequest, UnknownClaim},
+    peer::{AppendAudit, ReadTimeline},
+    validation::MAX_REMARK_BYTES,
 };
-use homeward_runtime::{
-    Identity,
-    telemetry::{AUDIT, trace_id},
-};
+use homeward_runtime::telemetry::{AUDIT, trace_id};
 use tokio::time::Instant;
 use tonic::Request;
 
 use super::{
     outcomes::Outcome,
-    paging::{gaps_in_words, newest_page},
     request_ids::{Attempt, Change},
 };
 use crate::{
-    access::{Action, Bearer, claimed_actor},
+    access::{Bearer, claimed_actor},
     stack::deadline_of,
 };
 
-const DEFAULT_PAGE_SIZE: u32 = 50;
-const MAX_PAGE_SIZE: u32 = 200;
-/// Pages of the whole log that one call searches for the entries that a token may see.
-const MAX_PAGES_SEARCHED: usize = 10;
 const MAX_DETAIL_BYTES: usize = 10_000;
 /// For each region that is tried, and for the result, which is written even if the caller's time is up.
 const WRITE_WITHIN: Duration = Duration::from_secs(4);
@@ -200,48 +192,4 @@ fn clipped(text: &str) -> String {
 fn clipped_detail(mut detail: String) -> String {
     detail.truncate(detail.floor_char_boundary(MAX_DETAIL_BYTES));
     detail
-}
-
-/// The entries are sifted here and not by the nodes, because one of release 1 would return them all.
-pub(super) async fn list(
-    homes: &Homes,
-    bearer: &Bearer,
-    request: &ListAuditRequest,
-    deadline: Instant,
-) -> Result<ListAuditResponse, Refusal> {
-    let mut faults = Faults::default();
-    faults.page_token(&request.page_token);
-    faults.finish()?;
-    let page_size = if request.page_size == 0 { DEFAULT_PAGE_SIZE } else { request.page_size.min(MAX_PAGE_SIZE) };
-    let may_read = |tenant: &str| bearer.may(Action::Inspect(tenant)).is_ok();
-    let sees_all = may_read(Identity::EVERY_TENANT);
-    let is_shown = |entry: &AuditEntry| {
-        sees_all || entry.about_topology || (!entry.tenant_id.is_empty() && may_read(&entry.tenant_id))
-    };
-    let scan_size = if sees_all { page_size } else { MAX_PAGE_SIZE };
-
-    let mut page = ListAuditResponse { next_page_token: request.page_token.clone(), ..ListAuditResponse::default() };
-    for _ in 0..MAX_PAGES_SEARCHED {
-        // One more than a page, to learn whether another follows.
-        let scan = |slots| ScanAudit {
-            slots,
-            before_id: page.next_page_token.clone(),
-            actor: clipped(&request.actor),
-            max_entries: scan_size + 1,
-        };
-        let parts = homes.fan_out(scan, |part| &part.missing, deadline).await?;
-        let (found, token) = newest_page(parts.answers.into_iter().flat_map(|part| part.entries), scan_size, id_of);
-        page.entries.extend(found.into_iter().filter(is_shown));
-        (page.next_page_token, page.gaps) = (token, gaps_in_words(parts.gaps));
-        if page.entries.len() >= page_size as usize || page.next_page_token.is_empty() || !page.gaps.is_empty() {
-            break;
-        }
-    }
-    let (entries, token) = newest_page(page.entries.into_iter(), page_size, id_of);
-    let next_page_token = if token.is_empty() { page.next_page_token } else { token };
-    Ok(ListAuditResponse { entries, next_page_token, gaps: page.gaps })
-}
-
-fn id_of(entry: &AuditEntry) -> &str {
-    &entry.id
 }

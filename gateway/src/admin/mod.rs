@@ -1,6 +1,7 @@
 //! `homeward.admin.v1.AdminService`.
 
 mod audit;
+mod audit_search;
 mod change;
 mod claims;
 mod dead_letters;
@@ -22,6 +23,7 @@ mod survey;
 mod topology;
 mod upgrade;
 mod verify;
+mod weight_check;
 
 use std::{num::NonZeroU32, sync::Arc};
 
@@ -46,7 +48,7 @@ use tonic::{Request, Response, Result};
 
 pub use self::payments::Comparer;
 pub use self::subscriptions::check_queue_url;
-use self::{audit::Audited, request_ids::Change};
+use self::{audit::Audited, request_ids::Change, weight_check::WeightCheck};
 use crate::{
     access::{Action, Bearer},
     stack::deadline_of,
@@ -63,6 +65,7 @@ pub(crate) struct Admin {
     changes: Arc<Semaphore>,
     comparer: Comparer,
     denials: DefaultDirectRateLimiter,
+    weights: WeightCheck,
 }
 
 impl Admin {
@@ -73,6 +76,7 @@ impl Admin {
             stage,
             changes: Arc::new(Semaphore::new(MAX_CHANGES)),
             denials: RateLimiter::direct(STORED_DENIALS),
+            weights: WeightCheck::default(),
         }
     }
 
@@ -227,7 +231,7 @@ impl AdminService for Admin {
 
     async fn get_status(&self, request: Request<GetStatusRequest>) -> Result<Response<GetStatusResponse>> {
         admit_reader(&request)?;
-        Ok(Response::new(status::status(&self.homes, Bearer::of(&request)?.subject())))
+        Ok(Response::new(status::status(&self.homes, Bearer::of(&request)?, &self.weights)))
     }
 
     async fn get_overview(&self, request: Request<GetOverviewRequest>) -> Result<Response<GetOverviewResponse>> {
@@ -244,7 +248,7 @@ impl AdminService for Admin {
     }
 
     async fn get_rebalance(&self, request: Request<GetRebalanceRequest>) -> Result<Response<GetRebalanceResponse>> {
-        Ok(Response::new(rebalance::status(&self.homes, admit_reader(&request)?).await?))
+        Ok(Response::new(rebalance::status(&self.homes, &self.weights, admit_reader(&request)?).await?))
     }
 
     async fn verify(&self, request: Request<VerifyRequest>) -> Result<Response<VerifyResponse>> {
@@ -253,12 +257,17 @@ impl AdminService for Admin {
 
     async fn list_audit(&self, request: Request<ListAuditRequest>) -> Result<Response<ListAuditResponse>> {
         let deadline = admit_reader(&request)?;
-        Ok(Response::new(audit::list(&self.homes, Bearer::of(&request)?, request.get_ref(), deadline).await?))
+        Ok(Response::new(audit_search::list(&self.homes, Bearer::of(&request)?, request.get_ref(), deadline).await?))
     }
 
     async fn get_timeline(&self, request: Request<GetTimelineRequest>) -> Result<Response<GetTimelineResponse>> {
         let deadline = admit_reader_of(&request, &request.get_ref().tenant_id)?;
         Ok(Response::new(payments::timeline(&self.homes, request.into_inner(), deadline).await?))
+    }
+
+    async fn find_commands(&self, request: Request<FindCommandsRequest>) -> Result<Response<FindCommandsResponse>> {
+        let deadline = admit_reader_of(&request, &request.get_ref().tenant_id)?;
+        Ok(Response::new(payments::find_commands(&self.homes, request.into_inner(), deadline).await?))
     }
 
     async fn list_open_commands(
@@ -295,10 +304,8 @@ impl AdminService for Admin {
             self.admit_change(&request, Action::OperateOnEveryTenant, what, &request.get_ref().reason).await?;
         let (homes, deadline, actor) = (self.homes.clone(), deadline_of(&request), audited.actor().to_owned());
         let audited = audited.about_order(&request.get_ref().order_id, deadline).await;
-        self.to_the_end(
-            audited.run(async move { payments::reconcile(&homes, &actor, request.into_inner(), deadline).await }),
-        )
-        .await
+        let reconcile = async move { payments::reconcile(&homes, &actor, request.into_inner(), deadline).await };
+        self.to_the_end(audited.run_and_describe(|_| reconcile, payments::outcome_in_words)).await
     }
 
     async fn list_unknown_claims(

@@ -1,4 +1,4 @@
-//! Slots and traffic, cheap enough to ask for every second.
+//! Slots, routers and traffic, cheap enough to ask for every second.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -6,8 +6,8 @@ use futures::future::join_all;
 use homeward_client::Homes;
 use homeward_placement::Slot;
 use homeward_proto::{
-    admin::{CallsInSecond, GetOverviewResponse, RegionSlots},
-    peer::ReadRecentCalls,
+    admin::{CallsInSecond, GetOverviewResponse, RegionSlots, RouterStatus},
+    peer::{ReadRecentCalls, RecentCalls},
 };
 use tokio::time::Instant;
 
@@ -22,24 +22,29 @@ pub(super) async fn overview(homes: &Homes) -> GetOverviewResponse {
         by_home.entry(home).or_default().push(slot.into());
         slots_to_move.extend((**home != *wanted).then(|| u32::from(slot)));
     }
-    let traffic = traffic(homes).await;
+    let (regions, deadline) = (homes.regions(), Instant::now() + ANSWER_WITHIN);
+    let answers = join_all(regions.iter().map(|region| homes.call_region(&region.name, ReadRecentCalls {}, deadline)));
+    let answers: Vec<_> = answers.await.into_iter().flatten().collect();
     GetOverviewResponse {
         homes: by_home.into_iter().map(|(home, slots)| RegionSlots { region: home.to_string(), slots }).collect(),
         slots_to_move,
-        traffic_is_known: traffic.is_some(),
-        traffic: traffic.unwrap_or_default(),
+        traffic_is_known: !answers.is_empty(),
+        routers: routers(&answers),
+        traffic: traffic(answers),
         unix_second: CallsInSecond::now(),
     }
 }
 
+/// A router is silent only if no node has heard it.
+fn routers(answers: &[RecentCalls]) -> Vec<RouterStatus> {
+    let mut routers: Vec<_> = answers.iter().flat_map(|answer| answer.routers.clone()).collect();
+    routers.sort_by_key(|router| (router.region.clone(), router.address.clone(), router.silent_seconds));
+    routers.dedup_by_key(|router| (router.region.clone(), router.address.clone()));
+    routers
+}
+
 /// Every node hears from every server, but one that was down or cut off has heard less. So the highest count wins.
-async fn traffic(homes: &Homes) -> Option<Vec<CallsInSecond>> {
-    let (regions, deadline) = (homes.regions(), Instant::now() + ANSWER_WITHIN);
-    let answers = join_all(regions.iter().map(|region| homes.call_region(&region.name, ReadRecentCalls {}, deadline)));
-    let answers: Vec<_> = answers.await.into_iter().flatten().collect();
-    if answers.is_empty() {
-        return None;
-    }
+fn traffic(answers: Vec<RecentCalls>) -> Vec<CallsInSecond> {
     let mut seconds = BTreeMap::<_, CallsInSecond>::new();
     for CallsInSecond { unix_second, outcomes } in answers.into_iter().flat_map(|calls| calls.seconds) {
         let second = seconds.entry(unix_second).or_insert(CallsInSecond { unix_second, ..Default::default() });
@@ -48,5 +53,5 @@ async fn traffic(homes: &Homes) -> Option<Vec<CallsInSecond>> {
             *highest = count.max(*highest);
         }
     }
-    Some(seconds.into_values().collect())
+    seconds.into_values().collect()
 }

@@ -13,9 +13,14 @@ use tokio::time::Instant;
 use super::{
     survey::{REPORT_WITHIN, Survey},
     topology::read_newest_topology,
+    weight_check::WeightCheck,
 };
 
-pub(super) async fn status(homes: &Homes, deadline: Instant) -> Result<GetRebalanceResponse, Refusal> {
+pub(super) async fn status(
+    homes: &Homes,
+    weights: &WeightCheck,
+    deadline: Instant,
+) -> Result<GetRebalanceResponse, Refusal> {
     // Without slot 0's home this server's copy will do, and the blockers will name that region if it matters.
     let _ = read_newest_topology(homes, deadline.min(Instant::now() + REPORT_WITHIN)).await;
     let survey = Survey::take(homes, false, deadline).await?;
@@ -37,13 +42,14 @@ pub(super) async fn status(homes: &Homes, deadline: Instant) -> Result<GetRebala
         slots_in_flight,
         slots_cleaning,
         pins: topology.pins.clone(),
+        off_weights: weights.difference(topology).unwrap_or_default(),
     })
 }
 
 fn blockers(survey: &Survey, moves: &[Move]) -> Vec<String> {
     let mut blockers = Vec::new();
     if survey.topology.moves_paused && !moves.is_empty() {
-        blockers.push("moves are paused; `homeward rebalance resume` lets them go on".to_owned());
+        blockers.push("moves are paused until someone resumes the rebalance".to_owned());
     }
     for (name, report) in &survey.reports {
         let is_involved = moves.iter().any(|each| each.source == *name || each.target == *name)

@@ -81,7 +81,7 @@ async fn plan(homes: &Homes, deadline: Instant) -> Result<(Vec<Move>, Vec<String
         let Some(keeper) = regions.pop() else { continue };
         regions.into_iter().for_each(|other| slots_between.entry((other, keeper.clone())).or_default().push(slot));
     }
-    let as_merge = |((source, target), slots)| Move { source, target, slots, approximate_rows: 0 };
+    let as_merge = |((source, target), slots)| Move { source, target, slots, ..Move::default() };
     let unreachable = survey.reports.values().filter_map(|report| Some(report.as_ref().err()?.message.clone()));
     Ok((slots_between.into_iter().map(as_merge).collect(), unreachable.collect()))
 }

@@ -7,16 +7,17 @@ use homeward_placement::Slot;
 use homeward_proto::{
     Refusal,
     admin::{GetStatusResponse, LocateRequest, LocateResponse, NodeStatus, RegionStatus},
-    levels,
-    peer::ConfirmHome,
+    counted, levels,
+    peer::{ConfirmHome, Topology},
     validation::Faults,
 };
 use homeward_runtime::clock_warning;
 use tokio::time::Instant;
 
-use super::upgrade;
+use super::{upgrade, weight_check::WeightCheck};
+use crate::access::Bearer;
 
-pub(super) fn status(homes: &Homes, subject: Option<&str>) -> GetStatusResponse {
+pub(super) fn status(homes: &Homes, bearer: &Bearer, weights: &WeightCheck) -> GetStatusResponse {
     let topology = homes.topology().unwrap_or_default();
     let region_status = |region: RegionView| RegionStatus {
         name: region.name.to_string(),
@@ -33,13 +34,15 @@ pub(super) fn status(homes: &Homes, subject: Option<&str>) -> GetStatusResponse 
     let slots_available = regions.iter().filter(|region| region.healthy).map(|region| region.slots_owned).sum();
     GetStatusResponse {
         slots_with_two_homes: homes.slots_with_two_homes() as u32,
-        warnings: [warnings(homes), upgrade::warnings(homes.level(), &regions)].concat(),
+        warnings: [warnings(homes), placement_warnings(&topology, weights), upgrade::warnings(homes.level(), &regions)]
+            .concat(),
         level: homes.level(),
         release: levels::RELEASE.to_owned(),
         cluster_id: topology.cluster_id.clone(),
         topology_version: topology.version,
         slots_available,
-        subject: subject.unwrap_or_default().to_owned(),
+        subject: bearer.subject().unwrap_or_default().to_owned(),
+        permissions: Some(bearer.permissions()),
         keys_unavailable_percent: 100.0 * (1.0 - f64::from(slots_available) / Slot::COUNT as f64),
         regions,
     }
@@ -48,7 +51,10 @@ pub(super) fn status(homes: &Homes, subject: Option<&str>) -> GetStatusResponse 
 fn warnings(homes: &Homes) -> Vec<String> {
     let mut warnings = Vec::new();
     if let slots @ 1.. = homes.slots_with_two_homes() {
-        warnings.push(format!("{slots} slots have two homes, so their keys can run twice; run `homeward slot repair`"));
+        warnings.push(format!(
+            "two homes serve {}, whose keys can run twice; run `homeward slot repair`",
+            counted(slots, "slot")
+        ));
     }
     for region in homes.regions() {
         let clock = region.clock_offset().and_then(|offset| clock_warning("a node's", offset));
@@ -56,6 +62,11 @@ fn warnings(homes: &Homes) -> Vec<String> {
         warnings.extend(of_nodes.into_iter().map(|warning| format!("region {}: {warning}", region.name)));
     }
     warnings
+}
+
+fn placement_warnings(topology: &Topology, weights: &WeightCheck) -> Vec<String> {
+    let paused = topology.moves_paused.then(|| "moves are paused, so no slot changes its home".to_owned());
+    paused.into_iter().chain(weights.difference(topology)).collect()
 }
 
 fn node_status(NodeView { address, health, is_spare, write_problem, versions, .. }: NodeView) -> NodeStatus {

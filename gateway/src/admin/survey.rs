@@ -73,6 +73,7 @@ impl Survey {
                 source: source.to_owned(),
                 target: target.to_owned(),
                 approximate_rows: report.map_or(0, share),
+                rows_are_unknown: report.is_none(),
                 slots,
             }
         };

@@ -58,6 +58,9 @@ pub(super) async fn mint_keys(
 /// The regions to try, best first.
 fn candidates(homes: &Homes, asked: &str) -> Result<Vec<RegionView>, Refusal> {
     homes.topology().ok_or_else(|| homes.no_cluster())?;
+    if let Some(topology) = homes.topology().filter(|topology| !asked.is_empty() && topology.region(asked).is_none()) {
+        return Err(topology.unknown_region(asked));
+    }
     let mut regions = homes.regions();
     regions.retain(|region| region.slots_owned >= MIN_SLOTS && (asked.is_empty() || *region.name == *asked));
     if regions.is_empty() {

@@ -8,14 +8,16 @@ mod routes;
 mod transcode;
 mod turns;
 
+use anyhow::Context;
 use axum::{
     Router,
     extract::{RawPathParams, Request, rejection::RawPathParamsRejection},
     response::{IntoResponse, Response},
     routing::{MethodFilter, get, on},
 };
-use homeward_proto::{Reason, Refusal, http::replayed};
+use homeward_proto::{Reason, Refusal, http::replayed, json};
 use http::{StatusCode, Uri, header::CONTENT_TYPE};
+use prost_reflect::MessageDescriptor;
 use tonic::{Status, body::Body};
 use tower::ServiceExt;
 
@@ -36,8 +38,8 @@ pub(crate) fn add_routes(
 ) -> anyhow::Result<Router> {
     for route in &ROUTES {
         let service = if route.rpc.contains("ClaimService") { claims.clone() } else { orders.clone() };
-        let turns = turns.clone();
-        let handler = move |path, request| answer(route, (service, turns), path, request);
+        let (input, turns) = (json::rpc_named(&route.rpc[1..]).context("a route has no RPC")?.input(), turns.clone());
+        let handler = move |path, request| answer((route, input), (service, turns), path, request);
         router = router.route(&route.full_path(), on(MethodFilter::try_from(route.method.clone())?, handler));
     }
     let description = async || ([(CONTENT_TYPE, JSON)], openapi::DESCRIPTION.as_str());
@@ -45,7 +47,7 @@ pub(crate) fn add_routes(
 }
 
 async fn answer(
-    route: &'static Route,
+    (route, input): (&'static Route, MessageDescriptor),
     (service, turns): (Guarded, Turns),
     path: Result<RawPathParams, RawPathParamsRejection>,
     request: Request,
@@ -54,7 +56,7 @@ async fn answer(
     let mut request = request.map(Body::new);
     let uri = std::mem::replace(request.uri_mut(), Uri::from_static(route.rpc));
     let path = path.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-    request.extensions_mut().insert(JsonCall { route, path, uri, turns });
+    request.extensions_mut().insert(JsonCall { route, input, path, uri, turns });
     let Ok(mut response) = service.oneshot(request).await;
     if let Some(status) = Status::from_header_map(response.headers()) {
         return Refusal::from_status(&status)

@@ -1,6 +1,9 @@
 //! Which RPC each HTTP route is. The router and the OpenAPI description are both made from this table.
 
+use homeward_proto::v1::*;
 use http::Method;
+use prost::Message;
+use serde::Serialize;
 
 pub(super) const PREFIX: &str = "/v1/tenants/{tenant_id}";
 
@@ -16,6 +19,8 @@ pub(super) struct Route {
     pub(super) without: &'static [&'static str],
     /// A valid body, or query, as JSON.
     pub(super) example: &'static str,
+    /// Turns the RPC's encoded answer into JSON.
+    pub(super) write_answer: fn(&[u8]) -> anyhow::Result<Vec<u8>>,
 }
 
 impl Route {
@@ -33,11 +38,17 @@ impl Route {
     }
 }
 
+fn write_answer<T: Message + Default + Serialize>(encoded: &[u8]) -> anyhow::Result<Vec<u8>> {
+    let mut json = Vec::with_capacity(1024);
+    serde_json::to_writer(&mut json, &T::decode(encoded)?)?;
+    Ok(json)
+}
+
 macro_rules! route {
-    ($method:ident $path:literal, $service:literal $rpc:literal, $example:expr) => {
-        route!($method $path, $service $rpc as $rpc without &[], $example)
+    ($method:ident $path:literal, $service:literal $rpc:literal -> $answer:ident, $example:expr) => {
+        route!($method $path, $service $rpc -> $answer as $rpc without &[], $example)
     };
-    ($method:ident $path:literal, $service:literal $rpc:literal as $name:literal without $without:expr, $example:expr) => {
+    ($method:ident $path:literal, $service:literal $rpc:literal -> $answer:ident as $name:literal without $without:expr, $example:expr) => {
         Route {
             method: Method::$method,
             path: $path,
@@ -45,6 +56,7 @@ macro_rules! route {
             name: $name,
             without: $without,
             example: $example,
+            write_answer: write_answer::<$answer>,
         }
     };
 }
@@ -57,22 +69,22 @@ const OLD_ORDER: &str = r#"{"customer_id": "c-1", "currency": "USD", "items": [{
 /// Keys, scopes and references stay out of paths, because clients and proxies rewrite a segment such as `..`.
 #[rustfmt::skip]
 pub(super) static ROUTES: [Route; 18] = [
-    route!(POST "/orders", "Order" "CreateOrder", ORDER),
-    route!(GET "/orders", "Order" "ListOrders", "{}"),
-    route!(GET "/orders/{order_id}", "Order" "GetOrder" as "GetOrder" without &["client_reference"], "{}"),
-    route!(POST "/orders/{order_id}/cancel", "Order" "CancelOrder", r#"{"reason": "out of stock"}"#),
-    route!(POST "/orders/{order_id}/status", "Order" "UpdateOrderStatus", r#"{"status": "ORDER_STATUS_SHIPPED"}"#),
-    route!(POST "/orders/{order_id}/refunds", "Order" "RefundOrder", r#"{"amount_minor": 450}"#),
-    route!(POST "/orders/{order_id}/capture", "Order" "CapturePayment", "{}"),
-    route!(POST "/orders/{order_id}/amend", "Order" "AmendOrder", r#"{"metadata": {"gift": "yes"}}"#),
-    route!(GET "/references", "Order" "GetOrder" as "GetOrderByReference" without &["order_id"], r#"{"client_reference": "cart-1"}"#),
-    route!(POST "/imports", "Order" "ImportOrder", OLD_ORDER),
-    route!(POST "/keys", "Order" "MintKeys", r#"{"count": 1}"#),
-    route!(GET "/keys", "Order" "LookupKey", r#"{"idempotency_key": "order-1"}"#),
-    route!(POST "/keys/abandon", "Order" "AbandonKey", "{}"),
-    route!(POST "/claims", "Claim" "Claim", r#"{"scope": "payout", "attempt_id": "8c6f0d2e", "lease": "30s"}"#),
-    route!(GET "/claims", "Claim" "GetClaim", r#"{"scope": "payout", "idempotency_key": "payout-1"}"#),
-    route!(POST "/claims/renew", "Claim" "Renew", r#"{"scope": "payout", "token": "7"}"#),
-    route!(POST "/claims/release", "Claim" "Release", r#"{"scope": "payout", "token": "7"}"#),
-    route!(POST "/claims/complete", "Claim" "Complete", r#"{"scope": "payout", "token": "7", "result": "cGFpZA=="}"#),
+    route!(POST "/orders", "Order" "CreateOrder" -> CreateOrderResponse, ORDER),
+    route!(GET "/orders", "Order" "ListOrders" -> ListOrdersResponse, "{}"),
+    route!(GET "/orders/{order_id}", "Order" "GetOrder" -> GetOrderResponse as "GetOrder" without &["client_reference"], "{}"),
+    route!(POST "/orders/{order_id}/cancel", "Order" "CancelOrder" -> CancelOrderResponse, r#"{"reason": "out of stock"}"#),
+    route!(POST "/orders/{order_id}/status", "Order" "UpdateOrderStatus" -> UpdateOrderStatusResponse, r#"{"status": "ORDER_STATUS_SHIPPED"}"#),
+    route!(POST "/orders/{order_id}/refunds", "Order" "RefundOrder" -> RefundOrderResponse, r#"{"amount_minor": 450}"#),
+    route!(POST "/orders/{order_id}/capture", "Order" "CapturePayment" -> CapturePaymentResponse, "{}"),
+    route!(POST "/orders/{order_id}/amend", "Order" "AmendOrder" -> AmendOrderResponse, r#"{"metadata": {"gift": "yes"}}"#),
+    route!(GET "/references", "Order" "GetOrder" -> GetOrderResponse as "GetOrderByReference" without &["order_id"], r#"{"client_reference": "cart-1"}"#),
+    route!(POST "/imports", "Order" "ImportOrder" -> ImportOrderResponse, OLD_ORDER),
+    route!(POST "/keys", "Order" "MintKeys" -> MintKeysResponse, r#"{"count": 1}"#),
+    route!(GET "/keys", "Order" "LookupKey" -> LookupKeyResponse, r#"{"idempotency_key": "order-1"}"#),
+    route!(POST "/keys/abandon", "Order" "AbandonKey" -> AbandonKeyResponse, "{}"),
+    route!(POST "/claims", "Claim" "Claim" -> ClaimResponse, r#"{"scope": "payout", "attempt_id": "8c6f0d2e", "lease": "30s"}"#),
+    route!(GET "/claims", "Claim" "GetClaim" -> GetClaimResponse, r#"{"scope": "payout", "idempotency_key": "payout-1"}"#),
+    route!(POST "/claims/renew", "Claim" "Renew" -> RenewResponse, r#"{"scope": "payout", "token": "7"}"#),
+    route!(POST "/claims/release", "Claim" "Release" -> ReleaseResponse, r#"{"scope": "payout", "token": "7"}"#),
+    route!(POST "/claims/complete", "Claim" "Complete" -> CompleteResponse, r#"{"scope": "payout", "token": "7", "result": "cGFpZA=="}"#),
 ];

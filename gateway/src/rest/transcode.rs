@@ -32,12 +32,16 @@ use super::{JSON, Turns, routes::Route};
 const MAX_BODY_BYTES: usize = 512 << 10;
 /// A flag for compression, and a length.
 const GRPC_PREFIX_BYTES: usize = 5;
+/// A guess at what the path and the key add to a body.
+const ROOM_FOR_NAMES: usize = 128;
 const MAX_FAULT_BYTES: usize = 300;
 
 /// Among a request's extensions, it says that the request came as HTTP.
 #[derive(Clone)]
 pub(super) struct JsonCall {
     pub(super) route: &'static Route,
+    /// Of the RPC's request.
+    pub(super) input: MessageDescriptor,
     /// Fields of the request, by name.
     pub(super) path: Vec<(String, String)>,
     pub(super) uri: Uri,
@@ -75,14 +79,14 @@ impl JsonCall {
     {
         let tenant = self.path.first().map_or("", |(_, tenant)| tenant);
         let _turn = self.turns.take(&mut request, (tenant, self.route.rpc)).await?;
-        let rpc = json::rpc_named(&self.route.rpc[1..]).ok_or_else(|| internal("the route has no RPC"))?;
         let (mut head, body) = request.into_parts();
         let body = read(body).await?;
-        let message = self.message(&rpc.input(), &head.headers, &body)?;
-        let mut frame = Vec::with_capacity(GRPC_PREFIX_BYTES + message.encoded_len());
-        frame.put_u8(0);
-        frame.put_u32(message.encoded_len() as u32);
+        let message = self.message(&self.input, &head.headers, &body)?;
+        let mut frame = Vec::with_capacity(body.len() + ROOM_FOR_NAMES);
+        frame.put_bytes(0, GRPC_PREFIX_BYTES);
         message.encode(&mut frame).map_err(internal)?;
+        let length = (frame.len() - GRPC_PREFIX_BYTES) as u32;
+        frame[1..GRPC_PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
         drop((body, message));
         for name in [IDEMPOTENCY_KEY.as_str(), "grpc-encoding", "grpc-accept-encoding"] {
             head.headers.remove(name);
@@ -95,7 +99,7 @@ impl JsonCall {
         let (mut head, body) = response.into_parts();
         let frame = body.collect().await.map_err(internal)?.to_bytes();
         let mut text =
-            json::of_encoded(rpc.output(), frame.get(GRPC_PREFIX_BYTES..).unwrap_or_default()).map_err(internal)?;
+            (self.route.write_answer)(frame.get(GRPC_PREFIX_BYTES..).unwrap_or_default()).map_err(internal)?;
         text.push(b'\n');
         head.headers =
             HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(JSON)), (CONTENT_LENGTH, text.len().into())]);

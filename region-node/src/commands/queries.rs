@@ -7,7 +7,7 @@ use homeward_proto::{
     Reason, Refusal,
     admin::GetTimelineResponse,
     levels,
-    peer::{Done, ReadTimeline, ScanOrders, ScannedOrders},
+    peer::{Done, ReadTimeline, ScanCommandKeys, ScanOrders, ScannedCommandKeys, ScannedOrders},
     v1::{GetOrderRequest, GetOrderResponse, KeyState, LookupKeyRequest, LookupKeyResponse, Order, OrderStatus},
 };
 
@@ -74,6 +74,10 @@ impl Queries {
             expire_time: record.and_then(|record| record.expire_time).map(Into::into),
             command: operation.filter(|_| order.is_some()).map_or("", Operation::name).to_owned(),
         })
+    }
+
+    pub(crate) async fn scan_command_keys(&self, scan: ScanCommandKeys) -> Result<ScannedCommandKeys, CallError> {
+        Ok(store::keys::scan_commands(&mut self.database.listing_connection(&scan.tenant_id).await?, &scan).await?)
     }
 
     pub(crate) async fn timeline(

@@ -34,15 +34,16 @@ impl Commands {
         let room = self.room_for_driver("", false, 1)?;
         let mut driver =
             Driver::new(self, self.take_open(parse_id(&request.order_id)?, context.deadline).await?, context.actor);
+        let mut was_checked = None;
         match request.sighting {
             None => {
                 let finished = timeout_at(context.deadline, driver.resume(room)).await;
                 driver = finished.ok().and_then(Result::ok).ok_or(Lost::TakenOver)?;
             }
-            Some(sighting) => driver.believe(&sighting).await?,
+            Some(sighting) => was_checked = Some(driver.believe(&sighting).await?),
         }
         let age = driver.age();
-        Ok(ReconcileResponse { command: Some(view(driver.into_command(), age)) })
+        Ok(ReconcileResponse { command: Some(view(driver.into_command(), age)), was_checked })
     }
 
     async fn take_open(&self, order: OrderId, deadline: Instant) -> Result<Aged, CallError> {
@@ -62,22 +63,24 @@ impl Commands {
 }
 
 impl Driver {
-    async fn believe(&mut self, word: &Sighting) -> Result<(), CallError> {
+    /// Says whether the provider confirmed the word.
+    async fn believe(&mut self, word: &Sighting) -> Result<bool, CallError> {
         let verdict = match sighting::check(&self.command, word, self.is_late()) {
             Ok(question) => {
                 let answer = self.perform_under_lease(question).await?;
-                sighting::believe(self.command_mut(), word, answer)
+                let was_checked = sighting::silence(&answer).is_none();
+                sighting::believe(self.command_mut(), word, answer).map(|decision| (decision, was_checked))
             }
             Err(objection) => Err(objection),
         };
         match verdict {
-            Ok(decision) => Ok(self.run(decision).await?),
+            Ok((decision, was_checked)) => Ok(self.run(decision).await.map(|()| was_checked)?),
             Err(objection) => {
                 let evidence = self.command.progress.evidence.clone();
                 let rest = self.command_mut().rest(evidence);
                 // If this fails, the lease runs out instead.
                 let _ = self.run(rest).await;
-                Err(Refusal::conflict(format!("nothing was changed: {objection}")).into())
+                Err(objection.into())
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use homeward_proto::{EVENT_TYPE_PREFIX, admin::DeadLetter, json::Json, v1::Order};
+use homeward_proto::{EVENT_TYPE_PREFIX, admin::DeadLetter, v1::Order};
 use serde::Serialize;
 
 pub(super) const SCHEMA_VERSION: &str = "1";
@@ -36,7 +36,7 @@ struct Envelope<'a> {
 
 #[derive(Serialize)]
 struct Data<'a> {
-    order: Json<'a, Order>,
+    order: &'a Order,
 }
 
 impl Event {
@@ -62,7 +62,7 @@ impl Event {
             idempotencykey: &self.idempotency_key,
             schemaversion: SCHEMA_VERSION,
             traceparent: &self.traceparent,
-            data: Data { order: Json(&self.order) },
+            data: Data { order: &self.order },
         })?;
         // SQS refuses these two characters, and their escapes mean the same.
         Ok(if payload.is_ascii() {

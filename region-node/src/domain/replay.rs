@@ -10,7 +10,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use homeward_proto::{
     Reason, Refusal,
     admin::{ChangeReplayRequest, Replay, ReplayAction, ReplayPlan, ReplayResult, ReplayState, ReplayStep},
-    levels,
+    counted, levels,
     peer::LetterReplayed,
 };
 
@@ -174,7 +174,10 @@ fn ending(replay: &Replay, level: u32) -> (ReplayState, String) {
         (0, _) => (ReplayState::Done, "every message has a result".to_owned()),
         (failed, got_through) => (
             if got_through == 0 && level > levels::FIRST { ReplayState::Failed } else { ReplayState::Done },
-            format!("{failed} of {} messages failed again, and are still dead letters", replay.selected),
+            format!(
+                "{failed} of {} failed again; what failed is still a dead letter",
+                counted(replay.selected, "message")
+            ),
         ),
     }
 }

@@ -10,8 +10,7 @@ use super::{
 use crate::store::{self, Hosts, setup::Examination};
 
 const OLDEST_VERSION: i32 = 15;
-/// With the default `write_lanes`, and one for the check for a pooler.
-const CONNECTIONS_PER_NODE: i32 = 22;
+const CONNECTIONS_PER_NODE: i32 = crate::store::pools::CONNECTIONS_PER_NODE as i32;
 
 /// Fails only for a URL that cannot be read. A database that cannot be reached is a finding.
 pub async fn examine_database(database_url: &str) -> anyhow::Result<Vec<Finding>> {

@@ -7,14 +7,14 @@ use homeward_proto::{
     Call, Reason, Refusal, Reply,
     admin::CallsInSecond,
     levels,
-    peer::{RunMode, Sender, SlotStates, run_message::Command},
+    peer::{RecentCalls, RunMode, Sender, SlotStates, run_message::Command},
     v1::{
         AmendOrderResponse, CancelOrderResponse, CapturePaymentResponse, CreateOrderRequest, CreateOrderResponse,
         UpdateOrderStatusResponse,
     },
 };
 
-use super::{CallLog, admin_requests, audit};
+use super::{CallLog, Routers, admin_requests, audit};
 use crate::{
     call::{CallContext, CallError},
     commands::{Claims, Commands, Queries},
@@ -37,6 +37,7 @@ pub(crate) struct Dispatcher {
     pub(crate) moves: Moves,
     pub(crate) upgrade: Upgrade,
     pub(crate) calls: CallLog,
+    pub(crate) routers: Routers,
 }
 
 impl Dispatcher {
@@ -109,6 +110,7 @@ impl Dispatcher {
             erasures,
             moves,
             calls,
+            routers,
             upgrade,
         } = self;
         let deadline = context.deadline;
@@ -151,6 +153,7 @@ impl Dispatcher {
             Call::ReadTimeline(call) => queries.timeline(*call).await?.into(),
             Call::GetOrder(call) => queries.get(*call).await?.into(),
             Call::LookupKey(call) => queries.look_up_key(*call).await?.into(),
+            Call::ScanCommandKeys(call) => queries.scan_command_keys(*call).await?.into(),
             Call::ScanOrders(call) => queries.scan(*call).await?.into(),
             Call::ConfirmHome(call) => {
                 let slot = Slot::new(call.slot).ok_or_else(|| Refusal::invalid("slot", "must be below 4096"))?;
@@ -161,8 +164,8 @@ impl Dispatcher {
                 calls.note(call.calls.take().unwrap_or_default(), CallsInSecond::now());
                 membership.describe(*call).await.into()
             }
-            Call::ReadRecentCalls(_) => calls.sum().into(),
-            Call::ReadUpgrade(_) => upgrade.report().await?.into(),
+            Call::ReadRecentCalls(_) => RecentCalls { routers: routers.statuses(), ..calls.sum() }.into(),
+            Call::ReadUpgrade(_) => upgrade.report(routers.recent()).await?.into(),
             Call::ConfirmMark(call) => membership.confirm_mark(call.mark.unwrap_or_default()).await?.into(),
             Call::StorePlan(call) => membership.store_plan(call.plan.unwrap_or_default()).await?.into(),
             Call::Activate(call) => membership.activate(&call.cluster_id).await?.into(),

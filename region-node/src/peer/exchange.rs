@@ -1,6 +1,11 @@
 //! One peer's stream of calls. Each call runs in its own tracked task, so it finishes even if the peer leaves.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    net::{IpAddr, Ipv4Addr},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::StreamExt;
 use homeward_proto::{
@@ -59,7 +64,7 @@ impl PeerService for Peers {
         let (node, metadata) = (self.0.clone(), request.metadata());
         let stranger = || Refusal::new(Reason::PermissionDenied, "the certificate is not a router's or a node's");
         let role = node.security.peer_role(&request).ok_or_else(stranger)?;
-        let address = request.remote_addr().map(|address| address.ip().to_string()).unwrap_or_default();
+        let address = request.remote_addr().map(|address| address.ip()).unwrap_or(Ipv4Addr::UNSPECIFIED.into());
         let link = metadata.get(LINK_HEADER).and_then(|id| id.to_str().ok()?.parse().ok()).unwrap_or_else(rand::random);
         let is_large = metadata.contains_key(LARGE_MESSAGES_HEADER);
         let (replies, unsent) = Lane::new(is_large);
@@ -69,7 +74,7 @@ impl PeerService for Peers {
         // At shutdown the reading stops. The stream ends when the last running call has replied, and the peer sends
         // what was not read to another node.
         self.0.stage.spawn(async move {
-            stop.run_until_cancelled(exchange.accept(role, &address, request.into_inner())).await;
+            stop.run_until_cancelled(exchange.accept(role, address, request.into_inner())).await;
             if is_large {
                 exchange.node.large_replies.lock().remove(&link);
             }
@@ -79,11 +84,11 @@ impl PeerService for Peers {
 }
 
 impl Exchange {
-    async fn accept(self: &Arc<Self>, role: PeerRole, address: &str, mut requests: Streaming<ExchangeRequest>) {
+    async fn accept(self: &Arc<Self>, role: PeerRole, address: IpAddr, mut requests: Streaming<ExchangeRequest>) {
         let mut router = None;
         while let Ok(Some(request)) = requests.message().await {
             if let Some(Call::Describe(probe)) = &request.call {
-                self.node.dispatcher.upgrade.routers.hear(probe, (address, request.newest_level), &mut router);
+                self.node.dispatcher.routers.hear(probe, (address, request.newest_level), &mut router);
             }
             let id = request.id;
             if let Err(refusal) = self.start(role, request) {

@@ -5,5 +5,6 @@ mod audit;
 mod dispatch;
 mod exchange;
 mod recent_calls;
+mod routers;
 
-pub(crate) use self::{dispatch::Dispatcher, exchange::routes, recent_calls::CallLog};
+pub(crate) use self::{dispatch::Dispatcher, exchange::routes, recent_calls::CallLog, routers::Routers};

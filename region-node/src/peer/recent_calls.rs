@@ -14,7 +14,7 @@ pub(crate) struct CallLog(Mutex<BTreeMap<u64, BTreeMap<u64, CallsInSecond>>>);
 
 impl CallLog {
     /// A second that is told again replaces what its server said of it before.
-    pub(crate) fn note(&self, RecentCalls { server, seconds }: RecentCalls, now: u64) {
+    pub(crate) fn note(&self, RecentCalls { server, seconds, .. }: RecentCalls, now: u64) {
         let mut log = self.0.lock();
         for second in seconds {
             let servers = log.entry(second.unix_second).or_default();
@@ -34,7 +34,7 @@ impl CallLog {
             }
             sum
         };
-        RecentCalls { server: 0, seconds: self.0.lock().iter().map(sum_of).collect() }
+        RecentCalls { seconds: self.0.lock().iter().map(sum_of).collect(), ..RecentCalls::default() }
     }
 }
 
@@ -47,7 +47,7 @@ mod tests {
         let log = CallLog::default();
         let tell = |server, unix_second, count, now| {
             let second = CallsInSecond { unix_second, outcomes: [("OK".to_owned(), count)].into() };
-            log.note(RecentCalls { server, seconds: vec![second] }, now);
+            log.note(RecentCalls { server, seconds: vec![second], routers: Vec::new() }, now);
             log.sum().seconds.iter().map(|second| (second.unix_second, second.outcomes["OK"])).collect::<Vec<_>>()
         };
         assert_eq!(tell(1, 1000, 5, 1000), [(1000, 5)]);

@@ -1,7 +1,11 @@
 //! The `idempotency_keys` table.
 
 use homeward_placement::{Id, IdKind, OrderId};
-use homeward_proto::{Refusal, v1::KeyState};
+use homeward_proto::{
+    Refusal,
+    peer::{ScanCommandKeys, ScannedCommandKeys},
+    v1::KeyState,
+};
 use tokio_postgres::Row;
 use uuid::Uuid;
 
@@ -104,6 +108,26 @@ fn stored_in(row: &Row) -> Result<Stored, StoreError> {
         retained: fingerprint.map(|fingerprint| Retained { fingerprint, answer }),
     };
     Ok(Stored { record: Some(record), order: None })
+}
+
+/// The orders that had a command with this key. It reads only the index, and skips the keys of creates in it.
+pub(crate) async fn scan_commands(
+    connection: &mut Connection,
+    scan: &ScanCommandKeys,
+) -> Result<ScannedCommandKeys, StoreError> {
+    let sql = "select distinct split_part(k.operation, ':', 2) as order_id
+        from slot_homes h, unnest('{cancel,status,refund,capture,amend}'::text[]) name, lateral (
+            select operation from idempotency_keys
+            where (slot, tenant_id, key) = (h.slot, $2, $3) and operation > name || ':' and operation < name || ';' offset 0
+        ) k
+        where h.is_home and h.slot = any($1) order by order_id desc limit $4";
+    let asked = column(&scan.slots, |&slot| slot as i16);
+    connection.begin_snapshot().await?;
+    let limit = i64::from(scan.max_orders);
+    let rows = connection.query(sql, &[&asked, &scan.tenant_id, &scan.idempotency_key, &limit]).await?;
+    let missing = slots::not_home(connection, &asked).await?;
+    connection.commit().await?;
+    Ok(ScannedCommandKeys { order_ids: column(&rows, |row| row.get(0)), missing })
 }
 
 /// Records an unseen key as abandoned, if the fence allows. `look_up` tells whether it or a command came first.

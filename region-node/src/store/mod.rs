@@ -28,7 +28,7 @@ pub(crate) mod outages;
 pub(crate) mod past_events;
 pub(crate) mod payment_checks;
 pub(crate) mod personal_data;
-mod pools;
+pub(crate) mod pools;
 mod primary;
 pub(crate) mod provider_events;
 mod queue_head;

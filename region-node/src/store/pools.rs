@@ -19,6 +19,17 @@ pub(super) const LONE_WRITE_CONNECTIONS: usize = 2;
 const MOVE_CONNECTIONS: usize = 4;
 const RELAY_CONNECTIONS: usize = 2;
 const LETTER_CONNECTIONS: usize = 2;
+/// The most that a node opens with the default of two write lanes: its pools, the monitor's and the barrier's, and two
+/// to look for the primary, to migrate or to build an index.
+pub(crate) const CONNECTIONS_PER_NODE: usize = 2
+    + (GENERAL_CONNECTIONS
+        + LISTING_CONNECTIONS
+        + COMMAND_CONNECTIONS
+        + REFERENCE_CONNECTIONS
+        + LONE_WRITE_CONNECTIONS)
+    + (MOVE_CONNECTIONS + RELAY_CONNECTIONS + LETTER_CONNECTIONS)
+    + 2
+    + 2;
 const CONNECT_WITHIN: Duration = Duration::from_secs(2);
 /// The monitor also checks for a pooler, and commits.
 pub(super) const SEARCH_WITHIN: Duration = Duration::from_secs(3);

@@ -1,6 +1,9 @@
 //! The `replays` and `replay_items` tables.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    ops::RangeInclusive,
+    time::{Duration, SystemTime},
+};
 
 use homeward_placement::{LetterId, ReplayId};
 use homeward_proto::{
@@ -110,18 +113,19 @@ pub(crate) async fn renew_lease(
     Ok(!connection.query(sql, &[&i16::from(id.slot()), &id.uuid(), &holder, &lease.as_secs_f64()]).await?.is_empty())
 }
 
-/// Oldest first: the items after `after` whose result is at most `up_to`.
+/// Oldest first: the items after `after` with one of these results.
 pub(crate) async fn items(
     connection: &mut Connection,
     id: ReplayId,
     after: Option<LetterId>,
-    up_to: ReplayResult,
+    results: RangeInclusive<ReplayResult>,
     limit: usize,
 ) -> Result<Vec<ReplayItem>, StoreError> {
     let sql = "select letter_id, result, detail from replay_items
-        where (slot, replay_id) = ($1, $2) and letter_id > $3 and result <= $4 order by letter_id limit $5";
+        where (slot, replay_id) = ($1, $2) and letter_id > $3 and result between $4 and $5 order by letter_id limit $6";
     let (slot, after) = (i16::from(id.slot()), after.map_or(Uuid::nil(), LetterId::uuid));
-    let rows = connection.query(sql, &[&slot, &id.uuid(), &after, &(up_to as i16), &(limit as i64)]).await?;
+    let [first, last] = [results.start(), results.end()].map(|&result| result as i16);
+    let rows = connection.query(sql, &[&slot, &id.uuid(), &after, &first, &last, &(limit as i64)]).await?;
     Ok(column(&rows, |row| ReplayItem {
         dead_letter_id: row.get::<_, Uuid>(0).to_string(),
         result: row.get::<_, i16>(1).into(),

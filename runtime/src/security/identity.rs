@@ -56,6 +56,11 @@ impl Identity {
         self.rights.iter().any(|rights| rights.cover(tenant))
     }
 
+    /// Those that the token names, in any role.
+    pub fn tenants(&self) -> impl Iterator<Item = &str> {
+        self.rights.iter().flat_map(|rights| &rights.tenants).map(String::as_str)
+    }
+
     pub fn has_role_for(&self, role: Role, tenant: &str) -> bool {
         self.rights.iter().any(|rights| rights.roles.contains(&role) && rights.cover(tenant))
     }

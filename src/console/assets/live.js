@@ -14,32 +14,59 @@ function liveParts(page) {
 }
 
 /**
- * Keeps the keyboard's place, and leaves alone a part in which text is selected.
+ * Without the ids that each showing of a form gets.
+ * @param {Element} part
+ */
+function contentOf(part) {
+  return part.outerHTML.replaceAll(/name="(submission|request_id)" value="[^"]*"/g, "");
+}
+
+/**
+ * Puts the fields in which something has been typed into the part that replaces theirs.
+ * @param {Element} part
+ * @param {Element} fresh
+ */
+function carryOver(part, fresh) {
+  for (const field of part.querySelectorAll("input")) {
+    const successor = field.id && fresh.ownerDocument.getElementById(field.id);
+    if (successor && (field.value || field === document.activeElement)) successor.replaceWith(field);
+  }
+}
+
+/**
+ * Keeps what is being typed and the keyboard's place, and leaves alone a part in which text is selected.
  * @param {Element} fresh
  * @returns {boolean} Whether the part is now current.
  */
 function update(fresh) {
   const part = document.getElementById(fresh.id);
   const selection = getSelection();
-  if (!part || shown.get(fresh.id) === fresh.outerHTML) return true;
+  if (!part || shown.get(fresh.id) === contentOf(fresh)) return true;
   if (selection && !selection.isCollapsed && part.contains(selection.anchorNode)) return false;
-  shown.set(fresh.id, fresh.outerHTML);
+  shown.set(fresh.id, contentOf(fresh));
   const focusable = () => Array.from(part.querySelectorAll("a, button, input"));
-  const place = focusable().indexOf(document.activeElement ?? part);
+  const focused = document.activeElement ?? part;
+  const place = focusable().indexOf(focused);
+  carryOver(part, fresh);
   part.setAttribute("data-live", fresh.getAttribute("data-live") ?? "");
   part.replaceChildren(...fresh.childNodes);
   if (place < 0) return true;
   // A button may now do something else, so the keyboard is not left on it.
-  const successor = focusable()[place];
+  const successor = part.contains(focused) ? focused : focusable()[place];
+  const isSafe =
+    successor instanceof HTMLAnchorElement || (successor instanceof HTMLInputElement && successor === focused);
   part.tabIndex = -1;
-  (successor instanceof HTMLAnchorElement ? successor : part).focus({ preventScroll: true });
+  (isSafe ? successor : part).focus({ preventScroll: true });
   return true;
 }
 
 /** @returns {Promise<string>} Why the page could not be refreshed, or nothing. */
 async function refresh() {
   try {
-    const response = await fetch(location.href, { signal: AbortSignal.timeout(GIVE_UP_MS) });
+    // With this parameter, the console would send the page as it was when a form was answered.
+    const address = new URL(location.href);
+    address.searchParams.delete("answer");
+    const response = await fetch(address, { signal: AbortSignal.timeout(GIVE_UP_MS) });
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (response.redirected) return "You are signed out. Reload the page.";
     if (!response.ok) return page.querySelector("[role=alert]")?.textContent || `HTTP ${response.status}.`;
@@ -72,5 +99,5 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-for (const part of liveParts(document)) shown.set(part.id, part.outerHTML);
+for (const part of liveParts(document)) shown.set(part.id, contentOf(part));
 poll();

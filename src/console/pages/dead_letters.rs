@@ -1,167 +1,98 @@
-use axum::{extract::Path, response::Redirect};
-use homeward_proto::{
-    Reason, Refusal,
-    admin::{
-        DiscardDeadLettersRequest, GetDeadLetterRequest, GetDeadLetterResponse, GroupDeadLettersRequest,
-        GroupDeadLettersResponse, ListDeadLettersRequest, RepairDeadLetterRequest,
-    },
-};
-use maud::html;
-use serde::Deserialize;
-use tonic::Code;
+//! The dead letters that match a filter, by cause and one by one.
 
-use super::{Page, letter_filter::Filter};
+use homeward_proto::admin::{
+    GroupDeadLettersRequest, GroupDeadLettersResponse, LetterFilter, ListDeadLettersRequest, ListDeadLettersResponse,
+};
+use maud::{Markup, html};
+
+use super::{
+    Page,
+    letter_filter::{NAMES, fields, filter_in, narrowed_to},
+};
 use crate::{
     console::{
-        html::{facts, gaps, link, next_page, order_link, reason_field, state, table, when},
+        form::Form,
+        html::{cells, consumer_link, gaps, id_link, next_page, state, table, when, with_note},
         operator::Operator,
-        problem::{Input, Problem},
+        problem::Problem,
     },
-    dlq::{consumer, letter_facts, short_type},
+    dlq::short_type,
 };
 
-#[derive(Deserialize)]
-pub(super) struct Query {
-    #[serde(flatten)]
-    filter: Filter,
-    #[serde(default)]
-    page: String,
+pub(super) async fn triage(operator: Operator, form: Form) -> Page {
+    let tenant = operator.tenant_or_own(form.text("tenant"));
+    let form = form.with("tenant", &tenant);
+    let (form, found) = match matching(&operator, &form).await {
+        Ok(found) => (form, found),
+        Err(problem) if problem.is_about_input() => (form.refused(problem), html! {}),
+        Err(problem) => return Err(problem),
+    };
+    let content = html! {
+        (form.alert())
+        (operator.tenant_tabs("/dead-letters", &tenant))
+        form.card.row { (fields(&form)) button.primary { "Filter" } a.button href="/dead-letters" { "Clear" } }
+        (found)
+    };
+    Ok(operator.page("Dead letters", content))
 }
 
-pub(super) async fn triage(operator: Operator, Input(Query { filter, page }): Input<Query>) -> Page {
-    let (mut grouper, mut lister) = (operator.admin(), operator.admin());
+async fn matching(operator: &Operator, form: &Form) -> Result<Markup, Problem> {
+    let (filter, mut grouper, mut lister) = (filter_in(form), operator.admin(), operator.admin());
+    let list = ListDeadLettersRequest { filter: Some(filter.clone()), page_size: 50, page_token: form.text("page") };
     let (groups, letters) = tokio::join!(
-        grouper.group_dead_letters(GroupDeadLettersRequest { filter: Some((&filter).into()) }),
-        lister.list_dead_letters(ListDeadLettersRequest {
-            filter: Some((&filter).into()),
-            page_size: 50,
-            page_token: page
-        }),
+        grouper.group_dead_letters(GroupDeadLettersRequest { filter: Some(filter.clone()) }),
+        lister.list_dead_letters(list),
     );
     let (GroupDeadLettersResponse { groups, gaps: mut missing }, letters) =
         (operator.answer(groups)?, operator.answer(letters)?);
     missing.retain(|gap| !letters.gaps.contains(gap));
     missing.extend_from_slice(&letters.gaps);
-    let if_empty = match (missing.is_empty(), filter == Filter::default()) {
+    let if_empty = match (missing.is_empty(), filter == LetterFilter::default()) {
         (false, _) => "None in the regions that answered.",
         (true, true) => "No dead letters. Events and commands that fail for good appear here.",
         (true, false) => "No dead letter matches this filter.",
     };
-    let content = html! {
-        form.card.row { (filter.fields()) button.primary { "Filter" } a.button href="/dead-letters" { "Clear" } }
+    let are_open = ["", "FAILED_AGAIN"].contains(&&*form.text("state").to_uppercase().replace('-', "_"));
+    Ok(html! {
         (gaps(&missing))
         section.card {
             h2 { "By cause" }
-            @let header = ["Count", "Cause", "Class", "For", "Type", "Oldest (UTC)", "Action"];
-            (table(&header, &groups, if_empty, |group| html! {
-                td { b { (group.count) } }
-                td { a href=(link("/dead-letters", filter.narrowed_to(group))) { (group.cause) } }
-                td { (state(group.error_class().name())) }
-                td { (consumer(&group.subscription)) }
-                td { (short_type(&group.r#type)) }
-                td { (when(group.oldest_time)) }
-                td { a href=(link("/replays/new", filter.narrowed_to(group))) { "Replay these" } }
-            }))
+            (table(["Count", "Cause", "Class", "For", "Type", "Oldest (UTC)", ""], &groups, if_empty, |group| cells![
+                html! { b { (group.count) } },
+                html! { a href={ "/dead-letters?" (narrowed_to(form, group)) } { (group.cause) } },
+                state(group.error_class().name()),
+                consumer_link(&group.subscription),
+                short_type(&group.r#type),
+                when(group.oldest_time),
+                html! {
+                    @if operator.may().operate && are_open {
+                        a href={ "/replays/new?" (narrowed_to(form, group)) } { "Replay these" }
+                    }
+                },
+            ]))
         }
-        @if !letters.dead_letters.is_empty() {
-            section.card {
-                h2 { "Newest first" }
-                @let header = ["First seen (UTC)", "State", "Tenant", "Order", "Error", "Held"];
-                (table(&header, &letters.dead_letters, "", |letter| html! {
-                    td { a href={ "/dead-letters/" (letter.id) } { (when(letter.first_seen_time)) } }
-                    td { (state(letter.state().name())) }
-                    td { (letter.tenant_id) }
-                    td { (order_link(&letter.order_id)) }
-                    td { (letter.cause) small { (letter.error) } }
-                    td { (letter.held_events) }
-                }))
-                (next_page(&link("/dead-letters", &filter), &letters.next_page_token))
-            }
-        }
-    };
-    Ok(operator.page("Dead letters", content))
+        @if !letters.dead_letters.is_empty() { (one_by_one(operator, &letters, form)) }
+    })
 }
 
-pub(super) async fn show(operator: Operator, Path(id): Path<String>) -> Page {
-    let get = async |with_payload| {
-        operator.admin().get_dead_letter(GetDeadLetterRequest { id: id.clone(), with_payload }).await
-    };
-    let (answer, may_read) = match get(true).await {
-        Err(status) if status.code() == Code::PermissionDenied => (get(false).await, false),
-        answer => (answer, true),
-    };
-    let GetDeadLetterResponse { dead_letter, payload } = operator.answer(answer)?;
-    let letter = dead_letter.unwrap_or_default();
-    let (here, may_change) = (format!("/dead-letters/{}", letter.id), may_read && letter.is_open());
-    let content = html! {
+fn one_by_one(operator: &Operator, letters: &ListDeadLettersResponse, form: &Form) -> Markup {
+    let header = ["First seen (UTC)", "State", "Tenant", "Order", "Error", "Events held"];
+    html! {
         section.card {
-            (facts(letter_facts(&letter)))
-            p.row {
-                @if may_change {
-                    a.button.primary href=(link("/replays/new", Filter::of_one(&letter.id))) { "Replay this one" }
-                }
-                @if !letter.order_id.is_empty() {
-                    a.button href=(link("/search", [("q", &letter.order_id)])) { "The order's timeline" }
-                }
-            }
+            h2 { "Newest first" }
+            (table(header, &letters.dead_letters, "", |letter| cells![
+                html! {
+                    @if operator.may().see_every_tenant {
+                        a href={ "/dead-letters/" (letter.id) } { (when(letter.first_seen_time)) }
+                    } @else { (when(letter.first_seen_time)) }
+                },
+                state(letter.state().name()),
+                letter.tenant_id,
+                id_link("orders", &letter.order_id),
+                html! { span.text { (with_note(&letter.cause, &letter.error)) } },
+                letter.held_events,
+            ]))
+            (next_page(&format!("/dead-letters?{}", form.query(&NAMES)), &letters.next_page_token))
         }
-        @if may_read {
-            form.card method="post" action={ (here) "/repair" } {
-                h2 { label for="payload" { "Payload" } }
-                // A parser drops the first line break in a text area.
-                textarea #payload name="payload" rows="10" spellcheck="false" readonly[!may_change] { "\n" (payload) }
-                @if may_change {
-                    p.muted { "A repair makes a new, linked dead letter with this payload, which a replay then sends." }
-                    (operator.request_id_field())
-                    div.row { (reason_field(true)) button { "Save as a repair" } }
-                }
-            }
-        } @else {
-            p.empty { "Reading the payload needs the operator or the approver role." }
-        }
-        @if may_change {
-            form.card method="post" action={ (here) "/discard" } {
-                h2 { "Discard" }
-                p.muted { "It will never be sent. The " (letter.held_events) " events that wait for it are released." }
-                (operator.request_id_field())
-                div.row { (reason_field(true)) button.danger { "Discard for good" } }
-            }
-        }
-    };
-    Ok(operator.page("Dead letter", content))
-}
-
-#[derive(Deserialize)]
-pub(super) struct Change {
-    reason: String,
-    #[serde(default)]
-    payload: String,
-    #[serde(default)]
-    request_id: String,
-}
-
-pub(super) async fn repair(
-    operator: Operator,
-    Path(id): Path<String>,
-    Input(Change { reason, payload, request_id }): Input<Change>,
-) -> Result<Redirect, Problem> {
-    let request = RepairDeadLetterRequest { id, payload, reason, request_id };
-    let repair = operator.answer(operator.admin().repair_dead_letter(request).await)?.dead_letter.unwrap_or_default();
-    Ok(Redirect::to(&format!("/dead-letters/{}", repair.id)))
-}
-
-pub(super) async fn discard(
-    operator: Operator,
-    Path(id): Path<String>,
-    Input(Change { reason, request_id, .. }): Input<Change>,
-) -> Result<Redirect, Problem> {
-    let request = DiscardDeadLettersRequest { ids: vec![id], reason, request_id };
-    let outcome = operator.answer(operator.admin().discard_dead_letters(request).await)?;
-    match (outcome.discarded, outcome.gaps.first()) {
-        (0, Some(gap)) => Err(operator.problem(Refusal::new(Reason::HomeUnavailable, gap))),
-        (0, None) => {
-            Err(operator.problem(Refusal::new(Reason::ClusterConflict, "it is closed already, or being replayed")))
-        }
-        _ => Ok(Redirect::to("/dead-letters")),
     }
 }

@@ -1,18 +1,26 @@
-use homeward_proto::admin::{GetOverviewRequest, RegionStatus};
+use std::collections::BTreeSet;
+
+use homeward_proto::admin::{GetOverviewRequest, RegionStatus, RouterStatus};
 use maud::{Markup, html};
 
 use super::Page;
 use crate::{
     console::{
+        html::state,
         operator::Operator,
-        pictures::{colour_of, slot_map, traffic},
+        pictures::{SUCCESSES, colour_of, slot_map, traffic},
     },
+    output::seconds,
     status::protection_in_words,
 };
 
 pub(super) async fn show(operator: Operator) -> Page {
     let overview = operator.answer(operator.admin().get_overview(GetOverviewRequest {}).await)?;
     let status = &operator.status;
+    let routers_in = |region: &str| Vec::from_iter(overview.routers.iter().filter(|router| router.region == region));
+    let is_member = |region: &str| status.regions.iter().any(|member| member.name == region);
+    let other_places: BTreeSet<_> =
+        overview.routers.iter().map(|router| &*router.region).filter(|it| !is_member(it)).collect();
     let content = html! {
         div #overview data-live="poll" {
             p.muted {
@@ -22,8 +30,20 @@ pub(super) async fn show(operator: Operator) -> Page {
                 }
                 "as seen from " code { (operator.server) }
             }
-            @for warning in &status.warnings { p.notice.bad { (warning) } }
-            div.regions { @for region in &status.regions { (card(region, &colour_of(status, &region.name))) } }
+            @let tone = if status.slots_with_two_homes > 0 { "bad" } else { "warn" };
+            @for warning in &status.warnings { p.notice.(tone) { (warning) "." } }
+            @for router in overview.routers.iter().filter(|router| is_silent(router)) {
+                p.notice.warn {
+                    "The router " code { (router.address) } " in " (router.region) " is silent. Callers that use it get no "
+                    "answer. They can retry with the same key at any other router or node, and nothing runs twice."
+                }
+            }
+            div.regions {
+                @for region in &status.regions { (card(region, &routers_in(&region.name), &colour_of(status, &region.name))) }
+                @for place in other_places {
+                    section.card { h2 { "Routers" @if !place.is_empty() { " in " (place) } } (routers(&routers_in(place))) }
+                }
+            }
             section.card { h2 { "Slots by home" } (slot_map(status, &overview)) }
             div.pair {
                 section.card #calls {
@@ -32,7 +52,7 @@ pub(super) async fn show(operator: Operator) -> Page {
                 }
                 section.card #errors {
                     h2 { "Errors a second" }
-                    (traffic(&overview, |outcome| !["OK", "REPLAYED"].contains(&outcome), "No errors."))
+                    (traffic(&overview, |outcome| !SUCCESSES.contains(&outcome), "No errors."))
                 }
             }
         }
@@ -40,17 +60,23 @@ pub(super) async fn show(operator: Operator) -> Page {
     Ok(operator.page("Overview", content))
 }
 
-fn card(region: &RegionStatus, colour: &str) -> Markup {
-    let (tone, health) = match (region.healthy, region.nodes.iter().all(|node| node.healthy)) {
-        (false, _) => ("bad", "down"),
-        (true, false) => ("warn", "degraded"),
-        (true, true) => ("good", "healthy"),
+fn is_silent(router: &RouterStatus) -> bool {
+    router.silent_seconds > 0
+}
+
+fn card(region: &RegionStatus, its_routers: &[&RouterStatus], colour: &str) -> Markup {
+    let silent = its_routers.iter().filter(|router| is_silent(router)).count();
+    let health = match () {
+        () if !region.healthy => "down",
+        () if silent > 0 && silent == its_routers.len() => "no router",
+        () if silent > 0 || region.nodes.iter().any(|node| !node.healthy) => "degraded",
+        () => "healthy",
     };
     html! {
-        section.card.region.(colour) {
-            h2 { (region.name) span.badge.(tone) { (health) } }
+        section.card.region.(colour) id={ "region-" (region.name) } {
+            h2 { (region.name) (state(health)) }
             p.figure {
-                b { (region.slots_owned) } " slots"
+                b { (region.slots_owned) } @if region.slots_owned == 1 { " slot" } @else { " slots" }
                 @if region.slots_wanted != region.slots_owned { ", " (region.slots_wanted) " wanted" }
             }
             p.muted {
@@ -60,7 +86,7 @@ fn card(region: &RegionStatus, colour: &str) -> Markup {
             }
             @for node in &region.nodes {
                 p.node {
-                    code { (node.address) }
+                    span { "Node " code { (node.address) } }
                     @if node.healthy {
                         span {
                             @if node.spare { "spare, " }
@@ -72,6 +98,23 @@ fn card(region: &RegionStatus, colour: &str) -> Markup {
                     }
                 }
             }
+            (routers(its_routers))
         }
+    }
+}
+
+fn routers(routers: &[&RouterStatus]) -> Markup {
+    html! {
+        @for router in routers {
+            p.node {
+                span { "Router " code { (router.address) } }
+                @if is_silent(router) {
+                    span.problem { "silent for " (seconds(router.silent_seconds)) }
+                } @else {
+                    span { (router.release) }
+                }
+            }
+        }
+        @if routers.is_empty() { p.node.muted { "No router has been heard from." } }
     }
 }

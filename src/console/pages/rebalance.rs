@@ -2,37 +2,46 @@
 
 use std::collections::BTreeMap;
 
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{IntoResponse, Response};
 use homeward_proto::{
     Refusal,
     admin::{
         Abort, ChangeTopologyRequest, GetOverviewRequest, GetRebalanceRequest, GetRebalanceResponse, Move, Weights,
         change_topology_request::Change,
     },
+    counted,
 };
 use maud::{Markup, html};
 
-use super::{Page, optional_number};
-use crate::console::{
-    html::{hidden_fields, reason_field, table},
-    operator::Operator,
-    pictures::slot_map,
-    problem::{Input, Problem},
+use super::{Outcome, Page};
+use crate::{
+    console::{
+        form::Form,
+        html::{cells, needs_role, table},
+        operator::Operator,
+        pictures::slot_map,
+        submissions::done,
+    },
+    rebalance::rows_in_words,
 };
 
 /// A weight's field is this and its region's name.
 const WEIGHT: &str = "weight.";
 
-type Fields = BTreeMap<String, String>;
-
 pub(super) async fn show(operator: Operator) -> Page {
+    page(&operator, Form::default()).await
+}
+
+async fn page(operator: &Operator, form: Form) -> Page {
     let progress = operator.answer(operator.admin().get_rebalance(GetRebalanceRequest {}).await)?;
     let overview = operator.answer(operator.admin().get_overview(GetOverviewRequest {}).await)?;
+    let may_change = operator.may().change_cluster;
     let content = html! {
+        (form.alert())
         section.card {
             div #progress data-live="poll" { (summary(&progress)) (slot_map(&operator.status, &overview)) }
             div #controls data-live {
-                @if progress.paused || !progress.moves.is_empty() {
+                @if may_change && (progress.paused || !progress.moves.is_empty()) {
                     form.row method="post" {
                         @if progress.paused {
                             button #pause name="action" value="resume" { "Resume" }
@@ -44,72 +53,86 @@ pub(super) async fn show(operator: Operator) -> Page {
                 }
             }
         }
-        form.card method="post" {
-            h2 { "Change the weights" }
-            // So that weights which a colleague has changed meanwhile are not set back.
-            input type="hidden" name="base_version" value=(operator.status.topology_version);
-            p.muted { "A region's share of the slots follows its weight, and zero drains it. You see the plan first." }
-            div.row {
-                @for region in &operator.status.regions {
-                    label {
-                        "Weight of " (region.name)
-                        input type="number" name={ (WEIGHT) (region.name) } value=(region.weight)
-                            min="0" step="any" required;
-                    }
-                }
-                label {
-                    "Rows a second (0: no limit)"
-                    input type="number" name="rate" value=(progress.rate) min="0";
-                }
-            }
-            label.check { input type="checkbox" name="replace"; "Replace a rebalance that is still under way" }
-            button.primary name="action" value="weights" { "Plan" }
+        @if may_change {
+            (weights_form(operator, &progress, &form.of_action("weights")))
+        } @else {
+            (needs_role("change the weights, or to pause or abort the moves", "operator role"))
         }
     };
     Ok(operator.page("Rebalance", content))
 }
 
-fn summary(progress: &GetRebalanceResponse) -> Markup {
+fn weights_form(operator: &Operator, progress: &GetRebalanceResponse, form: &Form) -> Markup {
     html! {
-        @if progress.done {
-            h2 { "Every slot is at its wanted home" }
-        } @else {
-            h2 { @if progress.paused { "Paused" } @else { "Under way" } }
+        form.card method="post" {
+            h2 { "Change the weights" }
+            // So that weights which a colleague has changed meanwhile are not set back.
+            input type="hidden" name="base_version" value=(operator.status.topology_version);
+            input type="hidden" name="reason" value=(form.text("reason"));
+            p.muted { "A region's share of the slots follows its weight, and zero drains it. You see the plan first." }
+            div.row {
+                @for region in &operator.status.regions {
+                    @let label = format!("Weight of {} (now {})", region.name, region.weight);
+                    (form.field(&format!("{WEIGHT}{}", region.name), &label).number().or(region.weight).required())
+                }
+                (form.field("rate", "Rows a second (0: no limit)").number().or(progress.rate))
+            }
+            (form.fault("weight"))
+            (form.field("replace", "Replace a rebalance that is still under way").checkbox())
+            button.primary name="action" value="weights" { "Plan" }
+        }
+    }
+}
+
+fn summary(progress: &GetRebalanceResponse) -> Markup {
+    let to_move: usize = progress.moves.iter().map(|each| each.slots.len()).sum();
+    html! {
+        h2 {
+            @if progress.paused { "Paused" }
+            @else if !progress.done { "Under way" }
+            @else if progress.off_weights.is_empty() { "Every slot is at its wanted home" }
+            @else { "Stopped before the end" }
+        }
+        @if !progress.done {
             p {
-                (progress.moves.iter().map(|each| each.slots.len()).sum::<usize>()) " slots to move, "
-                (progress.slots_in_flight) " in flight, " (progress.slots_cleaning) " with an old copy to delete."
+                (counted(to_move, "slot")) " to move, " (progress.slots_in_flight) " in flight, "
+                (progress.slots_cleaning) " with an old copy to delete."
             }
         }
+        @if !progress.off_weights.is_empty() { p.notice.warn { (progress.off_weights) "." } }
         @for blocker in &progress.blockers { p.notice.warn { "Blocked: " (blocker) } }
-        @if !progress.moves.is_empty() { (moves(&progress.moves)) }
+        @if to_move > 0 { (moves(&progress.moves)) }
         @for (slot, region) in &progress.pins { p.muted { "Slot " (slot) " is pinned to " (region) "." } }
     }
 }
 
 fn moves(moves: &[Move]) -> Markup {
-    table(&["From", "To", "Slots", "Rows (about)"], moves, "No slot has to move.", |each| {
-        html! { td { (each.source) } td { (each.target) } td { (each.slots.len()) } td { (each.approximate_rows) } }
+    table(["From", "To", "Slots", "Rows (about)"], moves, "No slot has to move.", |each| {
+        cells![each.source, each.target, each.slots.len(), rows_in_words(each)]
     })
 }
 
+pub(super) async fn submit(operator: Operator, form: Form) -> Response {
+    let outcome = change(&operator, &form).await;
+    form.answer(outcome, |form| page(&operator, form)).await
+}
+
 /// Until the form is confirmed, it only plans.
-pub(super) async fn change(operator: Operator, Input(mut fields): Input<Fields>) -> Result<Response, Problem> {
-    let (request, intent) = request_in(&fields).map_err(|refusal| operator.problem(refusal))?;
-    let (is_plan, shows_moves) = (request.dry_run, matches!(request.change, Some(Change::SetWeights(_))));
+async fn change(operator: &Operator, form: &Form) -> Outcome {
+    let (request, intent, outcome) = request_in(form).map_err(|refusal| operator.problem(refusal))?;
+    let shows_moves = matches!(request.change, Some(Change::SetWeights(_)));
     let plan = operator.answer(operator.admin().change_topology(request).await)?;
-    if !is_plan {
-        return Ok(Redirect::to("/rebalance").into_response());
+    if form.is_confirmed() {
+        return Ok(done("/rebalance", if plan.changed { outcome } else { "That was already so." }));
     }
-    fields.insert("base_version".to_owned(), plan.base_version.to_string());
     let content = html! {
         form.card method="post" {
             h2 { (intent) }
             @if plan.changed {
                 @if shows_moves { (moves(&plan.moves)) }
-                (hidden_fields(&fields))
-                (operator.request_id_field())
-                input type="hidden" name="confirmed" value="true";
-                div.row { (reason_field(false)) button.primary { "Go ahead" } a.button href="/rebalance" { "Cancel" } }
+                (form.clone().with("base_version", plan.base_version).to_confirm(&["reason"]))
+                (operator.once())
+                div.row { (form.reason()) button.primary { "Go ahead" } a.button href="/rebalance" { "Cancel" } }
             } @else {
                 p.empty { "That is already so; there is nothing to change." }
                 a.button href="/rebalance" { "Back" }
@@ -119,45 +142,47 @@ pub(super) async fn change(operator: Operator, Input(mut fields): Input<Fields>)
     Ok(operator.page("The plan", content).into_response())
 }
 
-fn request_in(fields: &Fields) -> Result<(ChangeTopologyRequest, String), Refusal> {
-    let field = |name| fields.get(name).map_or("", String::as_str);
-    let rate = optional_number("rate", field("rate"))?;
-    let (change, intent) = match field("action") {
+/// With what it would do, and what it has done afterwards, in words.
+fn request_in(form: &Form) -> Result<(ChangeTopologyRequest, String, &'static str), Refusal> {
+    let rate = form.optional_number("rate")?;
+    let (change, intent, outcome) = match &*form.action() {
         "weights" => {
-            let weights = weights_in(fields)?;
+            let weights = weights_in(form)?;
             let each: Vec<_> = weights.iter().map(|(region, weight)| format!("{region}={weight}")).collect();
             let pace = match rate {
                 None => String::new(),
                 Some(0) => ", with no limit on the rate".to_owned(),
-                Some(rate) => format!(", at {rate} rows a second"),
+                Some(rate) => format!(", at {} a second", counted(rate, "row")),
             };
-            (Change::SetWeights(Weights { weights }), format!("Set the weights {}{pace}", each.join(", ")))
+            let intent = format!("Set the weights {}{pace}", each.join(", "));
+            (Change::SetWeights(Weights { weights }), intent, "The weights are set. The nodes do the moving.")
         }
-        "pause" => (Change::SetPaused(true), "Pause all moves; every slot stays served".to_owned()),
-        "resume" => (Change::SetPaused(false), "Resume the moves".to_owned()),
-        "abort" => {
-            (Change::Abort(Abort {}), "Give up the remaining moves, and leave every slot where it is".to_owned())
+        "pause" => {
+            (Change::SetPaused(true), "Pause all moves; every slot stays served".into(), "The moves are paused.")
         }
+        "resume" => (Change::SetPaused(false), "Resume the moves".into(), "The moves are resumed."),
+        "abort" => (
+            Change::Abort(Abort {}),
+            "Give up the remaining moves, and leave every slot where it is".into(),
+            "The rebalance is aborted. Every slot stays where it is, and the weights are not set back.",
+        ),
         _ => return Err(Refusal::invalid("action", "is not known")),
     };
-    let base_version = optional_number("base_version", field("base_version"))?;
     let request = ChangeTopologyRequest {
-        dry_run: !fields.contains_key("confirmed"),
-        base_version: base_version.unwrap_or_default().into(),
-        replace: fields.contains_key("replace"),
+        dry_run: !form.is_confirmed(),
+        base_version: form.optional_number("base_version")?.unwrap_or_default().into(),
+        replace: form.has("replace"),
         rate,
-        reason: field("reason").to_owned(),
+        reason: form.text("reason"),
         change: Some(change),
-        request_id: field("request_id").to_owned(),
+        request_id: form.text("request_id"),
     };
-    Ok((request, intent))
+    Ok((request, intent, outcome))
 }
 
-fn weights_in(fields: &Fields) -> Result<BTreeMap<String, f64>, Refusal> {
-    let weights = fields.iter().filter_map(|(name, value)| Some((name, name.strip_prefix(WEIGHT)?, value)));
-    weights
-        .map(|(name, region, value)| {
-            Ok((region.to_owned(), value.trim().parse().map_err(|_| Refusal::invalid(name, "must be a number"))?))
-        })
-        .collect()
+fn weights_in(form: &Form) -> Result<BTreeMap<String, f64>, Refusal> {
+    let weight_in = |(name, region): (&str, &str)| {
+        Ok((region.to_owned(), form.text(name).parse().map_err(|_| Refusal::invalid(name, "must be a number"))?))
+    };
+    form.names().filter_map(|name| Some((name, name.strip_prefix(WEIGHT)?))).map(weight_in).collect()
 }

@@ -1,159 +1,186 @@
 //! One box for a key, an order id, a reference, a customer or a payment.
 
-use std::collections::BTreeSet;
-
 use homeward_placement::OrderId;
 use homeward_proto::{
-    admin::{GetTimelineRequest, GetTimelineResponse},
+    admin::{FindCommandsRequest, GetTimelineRequest, GetTimelineResponse},
     v1::{ListOrdersRequest, ListOrdersResponse},
 };
 use maud::{Markup, html};
-use serde::Deserialize;
-use tonic::Code;
+use tonic::{Code, Response, Status};
 
-use super::Page;
+use super::{Page, order};
 use crate::{
     console::{
-        html::{facts, state, table, when},
+        form::Form,
+        html::{cells, id_link, next_page, state, table, when},
         operator::Operator,
-        problem::Input,
+        problem::Problem,
     },
-    order::{money, order_rows},
+    order::money,
 };
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Query {
-    q: String,
-    tenant: String,
-    /// Of a customer's orders.
-    page_token: String,
+const ID_LENGTH: usize = 36;
+
+/// Each result is under the reading of the text that found it.
+#[derive(Default)]
+struct Findings {
+    orders: Vec<(&'static str, GetTimelineResponse)>,
+    lists: Vec<(&'static str, ListOrdersResponse)>,
+    /// The orders on which the text was a command's key, if there are several.
+    commanded: Vec<String>,
+    /// Why something may have been missed.
+    doubts: Vec<String>,
 }
 
-pub(super) async fn show(operator: Operator, Input(query): Input<Query>) -> Page {
-    let (text, tenant) = (query.q.trim(), query.tenant.trim());
-    let (mut found, mut doubts) = (Vec::<(&str, GetTimelineResponse)>::new(), Vec::new());
+pub(super) async fn show(operator: Operator, form: Form) -> Page {
+    let (text, tenant) = (form.text("q"), operator.tenant_or_own(form.text("tenant")));
+    let form = form.with("tenant", &tenant);
+    let mut found = Findings::default();
     // The same text may be one order's key and another's reference, so every reading is tried.
-    for (reading, request) in readings(text, tenant) {
-        match operator.admin().get_timeline(request).await.map(tonic::Response::into_inner) {
-            Ok(timeline) if found.iter().any(|(_, earlier)| earlier.order == timeline.order) => {}
-            Ok(timeline) => found.push((reading, timeline)),
-            Err(status) if status.code() == Code::Unauthenticated => return Err(operator.problem(status)),
-            Err(status) => doubts.push((reading, status)),
-        }
+    if text.parse::<OrderId>().is_ok() {
+        found.note_order("an order id", order::find(&operator, &text).await);
     }
-    let mut lists = Vec::new();
-    for (reading, request) in listings(text, tenant, &query.page_token) {
-        match operator.orders().list_orders(request).await {
-            Ok(page) => lists.push((reading, page.into_inner())),
-            Err(status) => doubts.push((reading, status)),
-        }
+    if !text.is_empty() && !tenant.is_empty() {
+        found.search_tenant(&operator, &tenant, &text, form.text("page")).await;
     }
-    let unreachable: BTreeSet<_> = lists.iter().flat_map(|(_, page)| page.unreachable.clone()).collect();
-    lists.retain(|(_, page)| !page.orders.is_empty());
-    let is_sure = unreachable.is_empty() && doubts.iter().all(|(_, status)| status.code() == Code::NotFound);
-    let found_nothing = found.is_empty() && lists.is_empty();
     let content = html! {
         form.card.row role="search" action="/search" {
-            label.wide { "Key, order id, reference, customer or provider reference" input name="q" value=(text) required; }
-            label { "Tenant" input name="tenant" value=(tenant) autofocus[found.is_empty() && tenant.is_empty()]; }
+            (form.field("q", "Key, order id, reference, customer or provider reference").wide().required())
+            (form.field("tenant", "Tenant").focused_if(found.is_empty() && tenant.is_empty() && !resembles_an_id(&text)))
             button.primary { "Search" }
         }
-        @for (reading, status) in &doubts {
-            @if status.code() != Code::NotFound {
-                p.notice.warn { "Not searched as " (reading) ": " (status.message()) }
-            } @else if found_nothing {
-                p.muted { "As " (reading) ": " (status.message()) }
+        @for doubt in &found.doubts { p.notice.warn { (doubt) } }
+        @if found.is_empty() && !text.is_empty() { p.empty { (advice(&text, &tenant, found.doubts.is_empty())) } }
+        @for (reading, timeline) in &found.orders {
+            h2 { "Found as " (reading) @if let Some(order) = &timeline.order { (id_link("orders", &order.id)) } }
+            (order::whole(timeline))
+        }
+        @if !found.commanded.is_empty() {
+            section.card {
+                h2 { "Found as the key of a command on several orders" }
+                (table(["Order, newest first (20 at most)"], &found.commanded, "", |id| cells![id_link("orders", id)]))
             }
         }
-        @for region in &unreachable {
-            p.notice.warn { "Region " (region) " did not answer, so some orders may be missing." }
-        }
-        @if found_nothing && tenant.is_empty() {
-            p.empty { "Keys, references and customers belong to a tenant. Name the tenant, and search again." }
-        } @else if found_nothing && is_sure {
-            p.empty { "No order of this tenant matches." }
-        }
-        @for (reading, each) in &found {
-            (timeline(&format!("Found as {reading}"), each))
-            @for order in each.order.iter().filter(|order| !order.provider_reference.is_empty()) {
-                p { a href={ "/payments/" (order.id) } { "Check this payment with the provider" } }
-            }
-        }
-        @for (reading, page) in &lists {
-            (orders(reading, page, text, tenant))
-        }
+        @for (reading, page) in &found.lists { (orders(reading, page, &form)) }
     };
     Ok(operator.page("Search", content))
 }
 
-fn readings(text: &str, tenant: &str) -> Vec<(&'static str, GetTimelineRequest)> {
-    let base = || GetTimelineRequest { tenant_id: tenant.to_owned(), ..GetTimelineRequest::default() };
-    let mut readings = Vec::new();
-    if text.parse::<OrderId>().is_ok() {
-        readings.push(("an order id", GetTimelineRequest { order_id: text.to_owned(), ..base() }));
+impl Findings {
+    fn is_empty(&self) -> bool {
+        self.orders.is_empty() && self.lists.is_empty() && self.commanded.is_empty()
     }
-    if !text.is_empty() && !tenant.is_empty() {
-        readings.push(("a key", GetTimelineRequest { idempotency_key: text.to_owned(), ..base() }));
-        readings.push(("a reference", GetTimelineRequest { client_reference: text.to_owned(), ..base() }));
-    }
-    readings
-}
 
-fn listings(text: &str, tenant: &str, page_token: &str) -> Vec<(&'static str, ListOrdersRequest)> {
-    if text.is_empty() || tenant.is_empty() {
-        return Vec::new();
+    async fn search_tenant(&mut self, operator: &Operator, tenant: &str, text: &str, page_token: String) {
+        let (tenant_id, text) = (|| tenant.to_owned(), || text.to_owned());
+        let one = || GetTimelineRequest { tenant_id: tenant_id(), ..Default::default() };
+        for (reading, request) in [
+            ("a key", GetTimelineRequest { idempotency_key: text(), ..one() }),
+            ("a reference", GetTimelineRequest { client_reference: text(), ..one() }),
+        ] {
+            self.note_order(reading, operator.admin().get_timeline(request).await.map(Response::into_inner));
+        }
+        let many = || ListOrdersRequest { tenant_id: tenant_id(), allow_partial: true, ..Default::default() };
+        for (reading, request) in [
+            ("a provider reference", ListOrdersRequest { provider_reference: text(), ..many() }),
+            ("a customer", ListOrdersRequest { customer_id: text(), page_token, ..many() }),
+        ] {
+            let Some(page) =
+                self.answer(reading, operator.orders().list_orders(request).await.map(Response::into_inner))
+            else {
+                continue;
+            };
+            page.unreachable.iter().for_each(|region| {
+                self.doubt(format!("Region {region} did not answer, so some orders may be missing."))
+            });
+            self.lists.extend((!page.orders.is_empty()).then_some((reading, page)));
+        }
+        // This one has no index, so it is the last resort.
+        if self.is_empty() {
+            self.search_commands(operator, FindCommandsRequest { tenant_id: tenant_id(), idempotency_key: text() })
+                .await;
+        }
     }
-    let base =
-        || ListOrdersRequest { tenant_id: tenant.to_owned(), allow_partial: true, ..ListOrdersRequest::default() };
-    vec![
-        ("a provider reference", ListOrdersRequest { provider_reference: text.to_owned(), ..base() }),
-        ("a customer", ListOrdersRequest { customer_id: text.to_owned(), page_token: page_token.to_owned(), ..base() }),
-    ]
-}
 
-fn orders(reading: &str, page: &ListOrdersResponse, text: &str, tenant: &str) -> Markup {
-    let search = |q: &str, page_token: &str| {
-        let query = serde_urlencoded::to_string([("q", q), ("tenant", tenant), ("page_token", page_token)]);
-        format!("/search?{}", query.unwrap_or_default())
-    };
-    html! {
-        section.card {
-            h2 { "Found as " (reading) }
-            (table(&["Order", "Created (UTC)", "Status", "Payment", "Total", "Customer"], &page.orders, "", |order| html! {
-                td { a href=(search(&order.id, "")) { code { (order.id) } } }
-                td { (when(order.create_time)) }
-                td { (state(order.status().name())) }
-                td { (state(order.payment_state().name())) }
-                td { (money(order.total_minor, &order.currency)) }
-                td { (order.customer_id) }
-            }))
-            @if !page.next_page_token.is_empty() {
-                p { a href=(search(text, &page.next_page_token)) { "Older orders" } }
+    async fn search_commands(&mut self, operator: &Operator, request: FindCommandsRequest) {
+        const READING: &str = "the key of a command";
+        let found = operator.admin().find_commands(request).await.map(Response::into_inner);
+        let Some(found) = self.answer(READING, found) else { return };
+        found.gaps.iter().for_each(|gap| self.doubt(format!("Some commands were not searched: {gap}")));
+        match &found.order_ids[..] {
+            [only] => self.note_order(READING, order::find(operator, only).await),
+            _ => self.commanded = found.order_ids,
+        }
+    }
+
+    fn note_order(&mut self, reading: &'static str, answer: Result<GetTimelineResponse, Status>) {
+        let timeline =
+            self.answer(reading, answer).filter(|it| self.orders.iter().all(|(_, earlier)| earlier.order != it.order));
+        self.orders.extend(timeline.map(|timeline| (reading, timeline)));
+    }
+
+    fn answer<T>(&mut self, reading: &str, answer: Result<T, Status>) -> Option<T> {
+        let note = |status: Status| match status.code() {
+            // An abandoned key has no order, and yet is worth knowing of.
+            Code::NotFound if status.message().starts_with("that key is") => {
+                self.doubt(Problem::from(status).in_words())
             }
+            Code::NotFound => {}
+            _ => self.doubt(format!("Not searched as {reading}: {}", Problem::from(status).in_words())),
+        };
+        answer.map_err(note).ok()
+    }
+
+    fn doubt(&mut self, doubt: String) {
+        if !self.doubts.contains(&doubt) {
+            self.doubts.push(doubt);
         }
     }
 }
 
-pub(super) fn timeline(heading: &str, GetTimelineResponse { order, transitions }: &GetTimelineResponse) -> Markup {
-    let order = order.clone().unwrap_or_default();
-    let rows = order_rows(&order).into_iter().map(|[label, value]| (label, value));
-    let header = ["Time (UTC)", "Region", "Actor", "Command", "Key", "Order", "Payment", "Note"];
+/// Whether it is a UUID, or the start of one that goes past the first hyphen.
+fn resembles_an_id(text: &str) -> bool {
+    let fits = |(place, byte): (usize, u8)| {
+        if [8, 13, 18, 23].contains(&place) { byte == b'-' } else { byte.is_ascii_hexdigit() }
+    };
+    (9..=ID_LENGTH).contains(&text.len()) && text.bytes().enumerate().all(fits)
+}
+
+fn advice(text: &str, tenant: &str, is_sure: bool) -> String {
+    match () {
+        () if resembles_an_id(text) && text.len() < ID_LENGTH => {
+            format!(
+                "Nothing was found. This looks like an order id that is cut off: it has {} of {ID_LENGTH} characters.",
+                text.len()
+            )
+        }
+        () if !is_sure => "No order was found.".to_owned(),
+        () if resembles_an_id(text) && tenant.is_empty() => {
+            "No order has this id. If it is a key, also give its tenant.".to_owned()
+        }
+        () if tenant.is_empty() => {
+            "Keys, references and customers belong to a tenant. Name the tenant, and search again.".to_owned()
+        }
+        () if resembles_an_id(text) => {
+            format!("No order has this id, and no order of the tenant {tenant} has it as a key or a reference.")
+        }
+        () => format!("No order of the tenant {tenant} matches."),
+    }
+}
+
+fn orders(reading: &str, page: &ListOrdersResponse, form: &Form) -> Markup {
     html! {
         section.card {
-            h2 { (heading) }
-            (facts([("tenant".to_owned(), order.tenant_id.clone())].into_iter().chain(rows)))
-            h2 { "Timeline" }
-            (table(&header, transitions, "No step is recorded.", |step| html! {
-                td { (when(step.time)) }
-                td { (step.region) }
-                td { @if step.actor.is_empty() { "a caller" } @else { (step.actor) } }
-                td { (step.command) " " code { (step.idempotency_key) } }
-                td { (state(step.key_state().name())) }
-                td { (state(step.order_status().name())) }
-                td { (state(step.payment_state().name())) }
-                td { (step.note) @if !step.trace_id.is_empty() { small { "trace " (step.trace_id) } } }
-            }))
+            h2 { "Found as " (reading) }
+            (table(["Order", "Status", "Payment", "Created (UTC)", "Total", "Customer"], &page.orders, "", |order| cells![
+                id_link("orders", &order.id),
+                state(order.status().name()),
+                state(order.payment_state().name()),
+                when(order.create_time),
+                money(order.total_minor, &order.currency),
+                html! { span.text { (order.customer_id) } },
+            ]))
+            (next_page(&format!("/search?{}", form.query(&["q", "tenant"])), &page.next_page_token))
         }
     }
 }

@@ -5,41 +5,32 @@ use std::sync::Arc;
 use axum::{
     extract::State,
     http::{HeaderMap, StatusCode, header::SET_COOKIE},
-    response::{IntoResponse, Redirect, Response},
+    response::{IntoResponse, Redirect},
 };
+use homeward_proto::{Reason, Refusal};
 use maud::{Markup, html};
-use serde::Deserialize;
-use tonic::Status;
 use uuid::Uuid;
 
-use super::Page;
+use super::{Outcome, Page};
 use crate::console::{
-    Console,
-    html::layout,
-    problem::{Input, Problem},
-    sessions::Session,
+    Console, form::Form, frame::layout, problem::Problem, sessions::Session, submissions::SUBMISSION,
 };
 
 const MAX_NAME_BYTES: usize = 255;
+const PASS_IS_SPENT: &str =
+    "This address signs in only once, and is no longer valid. Paste a token, or start the console again.";
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Visitor {
-    token: Option<String>,
-    name: String,
-    next: String,
-    pass: Option<Uuid>,
-}
-
-pub(super) async fn form(
-    State(console): State<Arc<Console>>,
-    Input(Visitor { next, pass, .. }): Input<Visitor>,
-) -> Page {
-    if let Some(pass) = pass {
+pub(super) async fn show(State(console): State<Arc<Console>>, form: Form) -> Page {
+    let next = form.text("next");
+    if form.has("pass") {
+        if console.owner_with(&form.text("pass")).is_none() {
+            return Ok(page(true, &next, Some(PASS_IS_SPENT)));
+        }
         let content = html! {
             form.card.narrow method="post" action="/sign-in" {
-                input type="hidden" name="pass" value=(pass);
-                p { "You will act with the token that this console was started with." }
+                input type="hidden" name="pass" value=(form.text("pass"));
+                input type="hidden" name=(SUBMISSION) value=(Uuid::new_v4());
+                p { "You will act with the token that this console was started with. This address works once." }
                 button.primary autofocus { "Sign in" }
             }
         };
@@ -60,10 +51,10 @@ fn page(needs_token: bool, next: &str, refusal: Option<&str>) -> Markup {
             input type="hidden" name="next" value=(next);
             @if needs_token {
                 p { "Paste your token. You can do here what its roles allow on the command line." }
-                label { "Token" input type="password" name="token" autocomplete="off" required autofocus; }
+                label.field { "Token" input type="password" name="token" autocomplete="off" required autofocus; }
             } @else {
                 p { "This cluster uses no tokens. Your name goes into the audit log, unverified." }
-                label { "Name" input name="name" required autofocus; }
+                label.field { "Name" input name="name" required autofocus; }
             }
             button.primary { "Sign in" }
         }
@@ -71,32 +62,43 @@ fn page(needs_token: bool, next: &str, refusal: Option<&str>) -> Markup {
     layout("Sign in", None, content)
 }
 
-pub(super) async fn submit(
-    State(console): State<Arc<Console>>,
-    headers: HeaderMap,
-    Input(Visitor { token, name, next, pass }): Input<Visitor>,
-) -> Result<Response, Problem> {
+pub(super) async fn submit(State(console): State<Arc<Console>>, headers: HeaderMap, form: Form) -> Outcome {
+    let spent = || Refusal::new(Reason::Unauthenticated, PASS_IS_SPENT);
     let admit = async {
-        let name = name.trim();
-        let owner = console.owner.as_ref().filter(|(own_pass, _)| Some(*own_pass) == pass);
-        let session = match (&token, owner) {
-            (_, Some((_, credentials))) => Session { credentials: credentials.clone(), name: console.name.clone() },
-            (Some(token), None) => console.session_with(token).map_err(Status::from)?,
-            (None, None) => Session {
+        let session = if form.has("pass") {
+            console.owner_with(&form.text("pass")).ok_or_else(spent)?
+        } else if form.has("token") {
+            console.session_with(&form.text("token"))?
+        } else {
+            let name = form.text("name");
+            Session {
                 credentials: console.credentials.clone(),
                 name: name[..name.floor_char_boundary(MAX_NAME_BYTES)].to_owned(),
-            },
+            }
         };
-        console.meet(Some(session.clone()), "").await.map(|_| session)
+        // First, so that a cluster that does not answer leaves the pass unspent.
+        console.meet(Some(session.clone()), "").await?;
+        if form.has("pass") {
+            console.owner.lock().take().ok_or_else(spent)?;
+        }
+        Ok::<_, Problem>(session)
     };
+    let next = form.text("next");
     match admit.await {
         Ok(session) => {
             Ok(([(SET_COOKIE, console.sessions.start(&headers, session))], Redirect::to(local(&next))).into_response())
         }
         Err(problem) if problem.is_about_identity() => {
-            Ok((StatusCode::FORBIDDEN, page(true, &next, Some(problem.message()))).into_response())
+            Ok((StatusCode::FORBIDDEN, page(true, &next, Some(&problem.in_words()))).into_response())
         }
         Err(problem) => Err(problem),
+    }
+}
+
+impl Console {
+    fn owner_with(&self, pass: &str) -> Option<Session> {
+        let (own_pass, credentials) = self.owner.lock().clone()?;
+        (pass.parse() == Ok(own_pass)).then(|| Session { credentials, name: self.name.clone() })
     }
 }
 

@@ -9,13 +9,13 @@ use homeward_proto::{
     Refusal,
     v1::{
         CancelOrderRequest, CapturePaymentRequest, CreateOrderRequest, GetOrderRequest, LineItem, MintKeysRequest,
-        OrderStatus, RefundOrderRequest, UpdateOrderStatusRequest,
+        OrderStatus, Payment, RefundOrderRequest, UpdateOrderStatusRequest,
     },
 };
 use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::redirect::Policy;
-use serde_json::json;
+use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Status};
@@ -57,6 +57,17 @@ pub(super) struct Turn {
     pub(super) router: Entrance,
     /// At a fixed rate this may be long past. Latency counts from it, so that a stall cannot hide.
     pub(super) due: Instant,
+}
+
+/// An order as an HTTP caller writes it. The tenant is in the path, and the key in a header.
+#[derive(Serialize)]
+struct OrderBody<'a> {
+    customer_id: &'a str,
+    currency: &'a str,
+    client_reference: &'a str,
+    items: &'a [LineItem],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    payment: Option<&'a Payment>,
 }
 
 impl Run {
@@ -157,19 +168,17 @@ impl Run {
         deadline: Option<Duration>,
     ) -> Result<Success, Status> {
         let unreadable = |error: serde_json::Error| Status::unknown(error.to_string());
-        let item =
-            |it: &LineItem| json!({"sku": it.sku, "quantity": it.quantity, "unit_price_minor": it.unit_price_minor});
-        let mut body = json!({
-            "customer_id": request.customer_id, "currency": request.currency, "client_reference": request.client_reference,
-            "items": Vec::from_iter(request.items.iter().map(item)),
+        let body = serde_json::to_string(&OrderBody {
+            customer_id: &request.customer_id,
+            currency: &request.currency,
+            client_reference: &request.client_reference,
+            items: &request.items,
+            payment: request.payment.as_ref(),
         });
-        if let Some(payment) = &request.payment {
-            body["payment"] = homeward_proto::json::to_value(payment).map_err(unreadable)?;
-        }
         let tenant = utf8_percent_encode(&request.tenant_id, NON_ALPHANUMERIC);
         let url = format!("{}://{}/v1/tenants/{tenant}/orders", http.scheme, self.entrances.addresses[entrance]);
-        let response =
-            http.post(&url, &request.idempotency_key, body.to_string(), deadline.unwrap_or(ANSWER_WITHIN)).await?;
+        let body = body.map_err(unreadable)?;
+        let response = http.post(&url, &request.idempotency_key, body, deadline.unwrap_or(ANSWER_WITHIN)).await?;
         Success::of_json(response.body()).map_err(unreadable)
     }
 

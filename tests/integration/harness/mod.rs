@@ -34,6 +34,7 @@ pub(crate) use claims::{claim_request, complete_request};
 pub(crate) use cli::{binary, findings, homeward, homeward_command, json_output, tool};
 use cluster::ENTRANCE;
 pub(crate) use cluster::TestCluster;
+pub(crate) use console::Browser;
 pub(crate) use dev::Dev;
 pub(crate) use dynamic::call_by_name;
 pub(crate) use examples::{examples, last_words};

@@ -82,7 +82,7 @@ pub(super) fn keep_owners<'a>(topology: &mut Topology, owners: impl Iterator<Ite
     place_at(topology, owners.into_iter())
 }
 
-fn place_by_weight(topology: &mut Topology) -> Result<(), Refusal> {
+pub(crate) fn place_by_weight(topology: &mut Topology) -> Result<(), Refusal> {
     let mut placement = placement_of(&topology.regions)?;
     for (&slot, region) in &topology.pins {
         placement[slot as usize] = index_of(topology, region)?;
@@ -98,10 +98,7 @@ fn place_at<'a>(topology: &mut Topology, homes: impl Iterator<Item = &'a str>) -
 
 fn index_of(topology: &Topology, name: &str) -> Result<u8, Refusal> {
     let index = topology.regions.iter().position(|region| region.name == name).map(|index| index as u8);
-    index.ok_or_else(|| {
-        let names: Vec<_> = topology.regions.iter().map(|region| region.name.as_str()).collect();
-        Refusal::invalid("region", format!("must be one of {}", names.join(", ")))
-    })
+    index.ok_or_else(|| topology.unknown_region(name))
 }
 
 #[cfg(test)]

@@ -10,12 +10,16 @@ use homeward_placement::Slot;
 use homeward_proto::{
     Refusal,
     admin::{ChangeTopologyRequest, ChangeTopologyResponse, RegionSpec, change_topology_request::Change},
+    counted,
     peer::{Join, Phase, Topology},
     validation::Faults,
 };
 use tokio::time::Instant;
 
-pub(super) use self::{edit::lose_region, words::in_words};
+pub(super) use self::{
+    edit::{lose_region, place_by_weight},
+    words::in_words,
+};
 use super::{
     region_spec::{Candidate, check_spec, check_weight},
     survey::Survey,
@@ -66,9 +70,11 @@ pub(super) async fn change_topology(
     if !matches!(change, Change::Abort(_)) && !next.wanted_homes().eq(current.wanted_homes()) {
         let unfinished: usize = survey.moves_to(current).iter().map(|each| each.slots.len()).sum();
         if unfinished > 0 && !request.replace {
-            return Err(Refusal::conflict(format!(
-                "another rebalance has {unfinished} slots still to move; wait for it, abort it, or pass --replace"
-            )));
+            let why = format!(
+                "another rebalance has {} still to move; wait for it, or abort it",
+                counted(unfinished, "slot")
+            );
+            return Err(Refusal::conflict(why).with(Refusal::OVERRIDE, "replace"));
         }
         if let Some(why) = survey.unreachable_in(&moves).next() {
             return Err(Refusal { message: format!("nothing was changed, because {}", why.message), ..why.clone() });
@@ -129,7 +135,7 @@ fn check_removable(survey: &Survey, name: &str) -> Result<(), Refusal> {
     let refuse = |why: String| Err(Refusal::conflict(format!("region {name} cannot be removed: {why}")));
     let (owned, wanted) = (survey.ownership.slots_of(name), survey.topology.slots_wanted_in(name));
     if owned > 0 || wanted > 0 {
-        return refuse(format!("it owns {owned} slots, and {wanted} are wanted there; drain it first"));
+        return refuse(format!("it owns {}, with {wanted} wanted there; drain it first", counted(owned, "slot")));
     }
     for (other, report) in survey.reports.iter().filter(|(other, _)| *other != name) {
         match report {

@@ -91,7 +91,7 @@ pub(super) async fn accept(
         source: name.to_owned(),
         target: (*new_owner).to_owned(),
         slots: states.iter().map(|state| state.slot).collect(),
-        approximate_rows: 0,
+        ..Move::default()
     };
     Ok(AcceptLossResponse {
         kind: kind.into(),
@@ -108,7 +108,7 @@ async fn reach_restored(
     survivors: &Rows,
     deadline: Instant,
 ) -> Result<Option<Connection>, Refusal> {
-    let unknown = || Refusal::invalid("region", "is not a region of the cluster");
+    let unknown = || topology.unknown_region(name);
     let (member, view) =
         topology.region(name).zip(homes.regions().into_iter().find(|view| *view.name == *name)).ok_or_else(unknown)?;
     let describe = async |address: String| {

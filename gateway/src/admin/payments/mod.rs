@@ -8,11 +8,12 @@ use homeward_placement::{OrderId, Slot};
 use homeward_proto::{
     Reason, Refusal,
     admin::{
-        Command, GetTimelineRequest, GetTimelineResponse, ListOpenCommandsRequest, ListOpenCommandsResponse,
-        ReconcileRequest, ReconcileResponse, RefreshPaymentResponse, Seen,
+        Command, FindCommandsRequest, FindCommandsResponse, GetTimelineRequest, GetTimelineResponse,
+        ListOpenCommandsRequest, ListOpenCommandsResponse, ReconcileRequest, ReconcileResponse, RefreshPaymentResponse,
+        Seen,
     },
-    peer::{CommandFilter, ReadTimeline, RefreshOrder, Refreshed, ScanCommands},
-    v1::LookupKeyRequest,
+    peer::{CommandFilter, ReadTimeline, RefreshOrder, Refreshed, ScanCommandKeys, ScanCommands},
+    v1::{KeyState, LookupKeyRequest},
     validation::Faults,
 };
 use tokio::time::Instant;
@@ -22,6 +23,7 @@ use super::paging::{gaps_in_words, newest_page};
 use crate::orders::holder_of;
 
 const COMMANDS_PER_PAGE: u32 = 100;
+const MAX_ORDERS_FOUND: u32 = 20;
 
 pub(super) async fn timeline(
     homes: &Homes,
@@ -53,13 +55,30 @@ pub(super) async fn timeline(
                     deadline,
                 )
                 .await?;
-            let state = key.state().name();
-            key.order_id
-                .parse()
-                .map_err(|_| Refusal::new(Reason::OrderNotFound, format!("that key is {state}, and has no order")))?
+            let why = match key.state() {
+                KeyState::NotSeen => "no order was created with that key".to_owned(),
+                state => format!("that key is {}, and has no order", state.name()),
+            };
+            key.order_id.parse().map_err(|_| Refusal::new(Reason::OrderNotFound, why))?
         }
     };
     homes.call(id.slot(), ReadTimeline { tenant_id, order_id: id.to_string() }, deadline).await
+}
+
+pub(super) async fn find_commands(
+    homes: &Homes,
+    FindCommandsRequest { tenant_id, idempotency_key }: FindCommandsRequest,
+    deadline: Instant,
+) -> Result<FindCommandsResponse, Refusal> {
+    let mut faults = Faults::default();
+    faults.identifier("tenant_id", &tenant_id);
+    faults.identifier("idempotency_key", &idempotency_key);
+    faults.finish()?;
+    let scan = ScanCommandKeys { slots: Vec::new(), tenant_id, idempotency_key, max_orders: MAX_ORDERS_FOUND };
+    let scan = |slots| ScanCommandKeys { slots, ..scan.clone() };
+    let Parts { answers, gaps } = homes.fan_out(scan, |part| &part.missing, deadline).await?;
+    let (order_ids, _) = newest_page(answers.into_iter().flat_map(|part| part.order_ids), MAX_ORDERS_FOUND, |id| id);
+    Ok(FindCommandsResponse { order_ids, gaps: gaps_in_words(gaps) })
 }
 
 pub(super) async fn list_open(
@@ -114,6 +133,10 @@ pub(super) fn in_words(request: &ReconcileRequest) -> (&'static str, String) {
     }
 }
 
+pub(super) fn outcome_in_words(done: &ReconcileResponse, asked: String) -> String {
+    if done.was_checked == Some(false) { asked + " (unchecked: the provider gave no answer)" } else { asked }
+}
+
 pub(super) async fn reconcile(
     homes: &Homes,
     actor: &str,
@@ -144,7 +167,7 @@ pub(super) async fn refresh(
         Refreshed { order: None, .. } => Err(Refusal::new(Reason::OrderNotFound, format!("there is no order {id}"))),
         Refreshed { order: Some(order), .. } if order.is_busy() => Err(Refusal::new(
             Reason::Processing,
-            "a command is open on this order; see `homeward reconcile list --all`",
+            "a command is open on this order; it is among the payments that are processing or unknown",
         )),
         Refreshed { order, changed } => Ok(RefreshPaymentResponse { order, changed }),
     }

@@ -92,7 +92,11 @@ impl Replays {
         let mut connection = self.database.letter_connection().await?;
         connection.begin_snapshot().await?;
         let replay = store::replays::get(&mut connection, id).await?;
-        let items = store::replays::items(&mut connection, id, after, ReplayResult::Skipped, limit).await?;
+        let results = match request.only_failed {
+            true => ReplayResult::Failed..=ReplayResult::FailedRehearsal,
+            false => ReplayResult::Pending..=ReplayResult::Skipped,
+        };
+        let items = store::replays::items(&mut connection, id, after, results, limit).await?;
         connection.commit().await?;
         let last = items.last().filter(|_| items.len() == ITEMS_PER_PAGE);
         let next_page_token = last.map(|item| item.dead_letter_id.clone()).unwrap_or_default();

@@ -103,7 +103,7 @@ impl Run {
                 &mut replays.database.letter_connection().await?,
                 id,
                 self.after,
-                up_to,
+                ReplayResult::Pending..=up_to,
                 most as usize,
             )
             .await?;

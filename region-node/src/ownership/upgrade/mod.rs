@@ -4,17 +4,19 @@
 
 mod backfiller;
 mod migration;
-mod routers;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use homeward_proto::{admin::RegionUpgrade, peer::UpgradeReport};
+use homeward_proto::{
+    admin::{RegionUpgrade, Server},
+    peer::UpgradeReport,
+};
 use homeward_runtime::Stage;
 use parking_lot::Mutex;
 
 pub use self::migration::migrate;
+pub(crate) use self::migration::prepare_schema;
 use self::{backfiller::Backfiller, migration::IndexBuilder};
-pub(crate) use self::{migration::prepare_schema, routers::Routers};
 use crate::{
     call::CallError,
     ownership::membership::Membership,
@@ -25,14 +27,13 @@ use crate::{
 pub(crate) struct Upgrade {
     database: Database,
     membership: Arc<Membership>,
-    pub(crate) routers: Arc<Routers>,
     /// By worker. Every node runs the same workers, so any node can tell an operator.
     problems: Arc<Mutex<BTreeMap<&'static str, String>>>,
 }
 
 impl Upgrade {
     pub(crate) fn start(database: Database, membership: Arc<Membership>, may_migrate: bool, stage: &Stage) -> Self {
-        let upgrade = Self { database, membership, routers: Arc::default(), problems: Arc::default() };
+        let upgrade = Self { database, membership, problems: Arc::default() };
         stage.drive(Backfiller::new(upgrade.clone()));
         if may_migrate {
             stage.drive(IndexBuilder(upgrade.clone()));
@@ -40,7 +41,7 @@ impl Upgrade {
         upgrade
     }
 
-    pub(crate) async fn report(&self) -> Result<UpgradeReport, CallError> {
+    pub(crate) async fn report(&self, routers: Vec<Server>) -> Result<UpgradeReport, CallError> {
         let mut connection = self.database.connection().await?;
         let row = store::membership::read(&mut connection, None).await?;
         let region = RegionUpgrade {
@@ -53,7 +54,7 @@ impl Upgrade {
             region: Some(region),
             older_nodes: store::history::older_nodes(&mut connection).await?,
             backfills: store::backfills::progress(&mut connection).await?,
-            routers: self.routers.recent(),
+            routers,
             problems: self.problems.lock().values().cloned().collect(),
         })
     }

@@ -1,8 +1,10 @@
 //! Protobuf's JSON form of the public messages.
 
+pub(crate) mod fields;
+
 use prost::Name;
 use prost_reflect::{DynamicMessage, Kind, MessageDescriptor, MethodDescriptor, SerializeOptions};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _, ser};
+use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::{Error, Value};
 use serde_path_to_error::{Segment, Track};
 
@@ -11,31 +13,16 @@ use crate::descriptors;
 /// With the field names of the `.proto` files, and no field left out.
 const FORM: SerializeOptions = SerializeOptions::new().use_proto_field_name(true).skip_default_fields(false);
 
-pub struct Json<'a, T>(pub &'a T);
-
-impl<T: Name> Serialize for Json<'_, T> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let descriptor = descriptor::<T>().map_err(ser::Error::custom)?;
-        let message = DynamicMessage::decode(descriptor, &*self.0.encode_to_vec()).map_err(ser::Error::custom)?;
-        message.serialize_with_options(serializer, &FORM)
-    }
-}
-
-/// The JSON of an encoded message.
-pub fn of_encoded(descriptor: MessageDescriptor, bytes: &[u8]) -> Result<Vec<u8>, Error> {
-    let mut json = serde_json::Serializer::new(Vec::with_capacity(1024));
-    DynamicMessage::decode(descriptor, bytes).map_err(Error::custom)?.serialize_with_options(&mut json, &FORM)?;
-    Ok(json.into_inner())
-}
-
 /// `name` is such as `homeward.v1.OrderService/CreateOrder`.
 pub fn rpc_named(name: &str) -> Option<MethodDescriptor> {
     let (service, rpc) = name.split_once('/')?;
     descriptors::THIS_RELEASE.get_service_by_name(service)?.methods().find(|each| each.name() == rpc)
 }
 
+/// For any message. The answers of `homeward.v1`, and their parts, also implement `Serialize`, which is faster.
 pub fn to_value<T: Name>(message: &T) -> Result<Value, Error> {
-    serde_json::to_value(Json(message))
+    let message = DynamicMessage::decode(descriptor::<T>()?, &*message.encode_to_vec()).map_err(Error::custom)?;
+    message.serialize_with_options(serde_json::value::Serializer, &FORM)
 }
 
 pub fn from_str<T: Name + Default>(text: &str) -> Result<T, Error> {
@@ -111,8 +98,52 @@ fn descriptor<T: Name>() -> Result<MessageDescriptor, Error> {
 
 #[cfg(test)]
 mod tests {
+    use prost_reflect::Value as Field;
+    use serde::Serialize;
+
     use super::*;
-    use crate::v1::CreateOrderRequest;
+    use crate::v1::*;
+
+    /// Every field is set, whichever fields the message has by now. An enum gets `number`.
+    fn filled(descriptor: MessageDescriptor, number: i32) -> DynamicMessage {
+        let mut message = DynamicMessage::new(descriptor.clone());
+        for field in descriptor.fields() {
+            let text = || Field::String("a \"é\"\n".to_owned());
+            let one = match field.kind() {
+                _ if field.is_map() => Field::Map([(prost_reflect::MapKey::String("k".into()), text())].into()),
+                Kind::Message(inner) => Field::Message(filled(inner, number)),
+                Kind::Enum(_) => Field::EnumNumber(number),
+                Kind::String => text(),
+                Kind::Bytes => Field::Bytes(vec![0xfb, 0xff].into()),
+                Kind::Bool => Field::Bool(true),
+                Kind::Int32 => Field::I32(120_000_000),
+                Kind::Int64 => Field::I64(1_800_000_000),
+                other => panic!("{} is a {other:?}: check that serde writes it as protobuf does", field.full_name()),
+            };
+            message.set_field(&field, if field.is_list() { Field::List(vec![one]) } else { one });
+        }
+        message
+    }
+
+    fn assert_same_both_ways<T: Name + Default + Serialize>() {
+        let full = [1, 2, 99].map(|number| filled(descriptor::<T>().unwrap(), number).transcode_to::<T>().unwrap());
+        for answer in full.into_iter().chain([T::default()]) {
+            assert_eq!(serde_json::to_value(&answer).unwrap(), to_value(&answer).unwrap(), "{}", T::NAME);
+        }
+    }
+
+    #[test]
+    fn serde_writes_an_answer_as_reflection_does() {
+        assert_same_both_ways::<CreateOrderResponse>();
+        assert_same_both_ways::<ListOrdersResponse>();
+        assert_same_both_ways::<RefundOrderResponse>();
+        assert_same_both_ways::<LookupKeyResponse>();
+        assert_same_both_ways::<AbandonKeyResponse>();
+        assert_same_both_ways::<MintKeysResponse>();
+        assert_same_both_ways::<ClaimResponse>();
+        assert_same_both_ways::<GetClaimResponse>();
+        assert_same_both_ways::<RenewResponse>();
+    }
 
     #[test]
     fn null_is_never_read_as_zero_and_still_stands_for_absent_text() {

@@ -1,0 +1,98 @@
+"""Subscriptions, dead letters and replays."""
+
+import re
+
+from playwright.sync_api import Page, expect
+from steps import URL, lacks, open_section, press, press_twice, sees, sees_fault, sees_outcome, shoot, visit
+
+
+def triage(page: Page) -> None:
+    open_section(page, "Subscriptions")
+    sees(page, re.compile(r"sample.*ok.*40created"))
+    shoot(page, "subscriptions")
+    press(page, "sample", "link")
+    press(page, "Pause")
+    sees(page, "paused", "#subscription")
+    shoot(page, "subscription")
+    press(page, "Resume")
+    sees_outcome(page, "Resumed.")
+    press(page, "40", "link")
+    sees(page, "40HTTP 400poison")
+    shoot(page, "dead-letters")
+    page.locator("td a:has(time)").first.press("Enter")
+    expect(page.get_by_label("Payload")).to_have_value(
+        re.compile(r'^{\n.*\n  "type": "homeward.order.created"', re.DOTALL)
+    )
+    shoot(page, "dead-letter")
+    payload = page.get_by_label("Payload").input_value()
+    page.get_by_label("Payload").fill("not an event")
+    page.get_by_label("Reason").first.fill("another SKU")
+    press(page, "Save as a repair")
+    sees_fault(page, "Payload", "not an event", ".")
+    page.get_by_label("Payload").fill(payload.replace("tea", "chai"))
+    press_twice(page, "Save as a repair")
+    sees_outcome(page, "Saved as this new dead letter")
+    expect(page.locator("dt:text('repairs') + dd a")).to_have_count(1)
+    page.get_by_label("Reason").last.fill("not wanted")
+    press_twice(page, "Discard for good")
+    sees_outcome(page, "Discarded")
+    sees(page, "39HTTP 400poison")
+
+
+def replay(page: Page) -> None:
+    open_section(page, "Dead letters")
+    press(page, "Replay these", "link")
+    expect(page.get_by_label("Cause")).to_have_value("HTTP 400")
+    page.get_by_label("Messages a second").fill("1")
+    page.get_by_label("Sample size").fill("1")
+    page.get_by_label("Failures above").fill("200")
+    page.get_by_label("Reason").fill("the consumer is fixed")
+    press(page, "Preview")
+    sees_fault(page, "Failures above", "200", "100")
+    shoot(page, "new-replay")
+    page.get_by_label("Failures above").fill("")
+    press(page, "Preview")
+    sees(page, "39 dead letters")
+    shoot(page, "replay-preview")
+    press_twice(page, "Propose")
+    sees_outcome(page, "Proposed.")
+    sees(page, "Someone other than ann")
+    sees(page, "39HTTP 400poison", "#replay")
+    lacks(page, "Approve")
+
+    visit(page, "/sign-in", next=page.url.removeprefix(URL).split("?")[0])
+    shoot(page, "sign-in")
+    page.get_by_label("Name").fill("bob")
+    press(page, "Sign in")
+    press(page, "Approve")
+    sees(page, "Approved.")
+    # A colleague's pause changes the buttons around the field that is being typed in.
+    rate = page.get_by_label("Messages a second")
+    rate.press_sequentially("50")
+    colleague = page.context.new_page()
+    colleague.goto(page.url)
+    press(colleague, "Pause")
+    sees(colleague, "Paused.")
+    colleague.close()
+    expect(page.get_by_role("button", name="Resume")).to_be_enabled()
+    page.keyboard.type("0")
+    expect(rate).to_have_value("500")
+    shoot(page, "replay")
+    press(page, "Set the rate")
+    sees(page, "500 a second")
+    press(page, "Resume")
+    sees(page, "done39 of 39", "#replay h2")
+
+
+def failed_replay(page: Page, letter_id: str) -> None:
+    open_section(page, "Replays")
+    shoot(page, "replays")
+    page.locator("td a.id").first.press("Enter")
+    sees(page, "1 dead letter,")
+    press(page, "1 message", "link")
+    sees(page, "Failed messages", "#messages")
+    shoot(page, "replay-failed")
+    press(page, letter_id, "link")
+    sees(page, "failed again")
+    page.locator("dt:text('last replay') + dd a").press("Enter")
+    expect(page.locator("h1")).to_have_text("Replay")
