@@ -2,7 +2,8 @@
 
 use std::time::SystemTime;
 
-use homeward_proto::admin::{AuditEntry, ListAuditRequest, ListAuditResponse};
+use anyhow::ensure;
+use homeward_proto::admin::{AuditEntry, GetStatusRequest, ListAuditRequest, ListAuditResponse};
 
 use crate::{
     input::parse_time,
@@ -10,6 +11,8 @@ use crate::{
     remote::Remote,
 };
 
+pub(crate) const RELEASE_1_CANNOT_SEARCH: &str =
+    "the server that answers runs release 1, which ignores every filter but an exact actor";
 const DETAIL_BYTES_SHOWN: usize = 200;
 
 #[derive(clap::Args)]
@@ -47,8 +50,13 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let [actor, action, text, result, page_token] =
         [actor, action, text, result, page_token].map(Option::unwrap_or_default);
     let [since, until] = [since, until].map(|time| time.map(Into::into));
+    let mut admin = remote.admin().await?;
+    if [&action, &text, &result].iter().any(|filter| !filter.is_empty()) || since.or(until).is_some() {
+        let status = remote.answer(admin.get_status(GetStatusRequest {}).await)?;
+        ensure!(status.permissions.is_some(), "{RELEASE_1_CANNOT_SEARCH}; ask a server that is upgraded");
+    }
     let request = ListAuditRequest { page_size, page_token, actor, action, text, result, since, until };
-    remote.show(&remote.answer(remote.admin().await?.list_audit(request).await)?, page_in_words)
+    remote.show(&remote.answer(admin.list_audit(request).await)?, page_in_words)
 }
 
 fn page_in_words(page: &ListAuditResponse) -> String {

@@ -87,8 +87,9 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<()> {
         Command::AcceptLoss { name, step, remote } => {
             let (mut admin, request) = (
                 remote.admin().await?,
-                AcceptLossRequest { region: name, reason: step.reason(), kind: 0, ..Default::default() },
+                AcceptLossRequest { region: name, reason: step.reason(), ..Default::default() },
             );
+            // Without a kind of loss, it only returns the plan.
             let plan = remote.answer(admin.accept_loss(request.clone()).await)?;
             if step.dry_run {
                 return remote.show(&plan, |plan| Irreversible::only_planned(&loss_in_words(plan)));

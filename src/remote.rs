@@ -10,7 +10,7 @@ use homeward_runtime::{Authorized, Credentials};
 use nix::unistd::{Uid, User};
 use prost::Name;
 use serde_json::{Value, json};
-use tonic::{Code, Response, Status};
+use tonic::{Code, Response, Status, transport::Uri};
 
 use crate::output::print;
 
@@ -52,6 +52,12 @@ impl KeyFiles {
     pub(crate) fn read(&self) -> anyhow::Result<Credentials> {
         Credentials::read(self.ca.as_deref(), self.token_file.as_deref())
     }
+}
+
+/// Such an endpoint means port 80 or 443, which may be right, but seldom is.
+pub(crate) fn missing_port(endpoint: &str) -> Option<&'static str> {
+    let has_none = endpoint.parse::<Uri>().is_ok_and(|uri| uri.port().is_none() && uri.scheme().is_none());
+    has_none.then_some("the endpoint has no port: write HOST:PORT, such as 127.0.0.1:7100")
 }
 
 pub(crate) fn login_name() -> String {
@@ -96,10 +102,9 @@ impl Remote {
         let endpoint = credentials.endpoint(&self.endpoint)?.connect_timeout(CONNECT_WITHIN).timeout(ANSWER_WITHIN);
         let channel = endpoint.connect().await.map_err(|error| {
             let cause = anyhow!(error).root_cause().to_string();
-            self.no_answer(format!(
-                "cannot reach {}: {cause}; is `homeward dev` running, or --endpoint or --ca wrong?",
-                self.endpoint
-            ))
+            let guess =
+                missing_port(&self.endpoint).unwrap_or("is `homeward dev` running, or --endpoint or --ca wrong?");
+            self.no_answer(format!("cannot reach {}: {cause}; {guess}", self.endpoint))
         })?;
         Ok(credentials.authorize(channel))
     }
@@ -146,5 +151,16 @@ impl Remote {
         } else {
             print(in_words(message))
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_bare_host_is_said_to_lack_its_port() {
+        let endpoints = ["localhost", "127.0.0.1", "[::1]", "localhost:7100", "[::1]:7100", "https://orders.example"];
+        assert_eq!(endpoints.map(|it| missing_port(it).is_some()), [true, true, true, false, false, false]);
     }
 }

@@ -54,7 +54,9 @@ pub(crate) async fn run(Command::Repair { step, remote }: Command) -> anyhow::Re
             break Ok(());
         }
     };
-    remote.show(&total, result_in_words)?;
+    if outcome.is_ok() || !total.merges.is_empty() {
+        remote.show(&total, result_in_words)?;
+    }
     outcome?;
     ensure!(
         total.slots_left == 0,
@@ -80,7 +82,7 @@ fn result_in_words(result: &RepairSlotsResponse) -> String {
         [conflict.kind().name(), &conflict.tenant_id, subject, &conflict.other_order_id].map(str::to_owned)
     };
     let conflicts = match result.conflicts.as_slice() {
-        [] => "Nothing ran in both homes.".to_owned(),
+        [] => "In those, nothing ran in both homes.".to_owned(),
         all => format!(
             "Look into each of these:\n\n{}",
             table(&["CONFLICT", "TENANT", "ORDER OR CLAIM", "OTHER ORDER"], all.iter().map(row))

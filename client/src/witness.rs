@@ -67,7 +67,8 @@ impl Witness {
         Sender { region: memory.speaks_for.clone(), mark: memory.own_mark.clone() }
     }
 
-    /// `given` is the testimony that the region has been held to. An older one than today's proves nothing.
+    /// `given` is the testimony that the probe carried. A probe with an outdated one was not checked against the stored
+    /// marks, so its `mark` is not recorded.
     pub(crate) fn note(&self, region: &str, given: &Testimony, mark: Mark) {
         let mut memory = self.0.lock();
         if memory.speaks_for == given.witness {

@@ -24,7 +24,6 @@ use homeward_proto::{
     claims::MAX_RESULT_BYTES,
     v1::{claim_service_server::ClaimServiceServer, order_service_server::OrderServiceServer},
 };
-pub use homeward_proto::{letters_in_words, validation::check_command};
 use homeward_runtime::{FairQueue, Listener, Port, Stage};
 use tonic::{
     codec::CompressionEncoding::{Deflate, Gzip},

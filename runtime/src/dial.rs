@@ -63,9 +63,6 @@ impl Credentials {
         let host_and_port = address.trim_start_matches("https://").trim_start_matches("http://");
         let endpoint = Endpoint::from_shared(format!("{}://{host_and_port}", if uses_tls { "https" } else { "http" }))
             .with_context(|| format!("{address:?} is not HOST:PORT"))?;
-        // Without a port it would try 80, and fail with a message about something else.
-        let has_port = endpoint.uri().port().is_some() || address.starts_with("https://");
-        ensure!(has_port, "the endpoint {address:?} has no port; write HOST:PORT, such as 127.0.0.1:7100");
         if !uses_tls {
             return Ok(endpoint);
         }

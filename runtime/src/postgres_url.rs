@@ -93,7 +93,7 @@ impl PostgresUrl {
                 ("requiressl", "0") => {}
                 ("host" | "port" | "sslmode" | "sslrootcert" | "sslcert" | "sslkey" | "sslcrl", _)
                 | ("ssl_min_protocol_version" | "ssl_max_protocol_version", _) => {
-                    // libpq keeps the last host, but the driver has always added each.
+                    // Repeated hosts add up, as in the driver; libpq keeps only the last.
                     let earlier = own.get(name).filter(|_| matches!(name, "host" | "port"));
                     own.insert(name, earlier.map_or(value.clone(), |earlier| format!("{earlier},{value}")));
                 }

@@ -106,7 +106,7 @@ pub(super) fn layout(title: &str, viewer: Option<&Viewer>, content: Markup) -> M
                     form role="search" action="/search" {
                         input #search type="search" name="q" required aria-keyshortcuts="/"
                             aria-label="Search for a key, an order id or a reference"
-                            placeholder="Key, order, customer or payment";
+                            placeholder="Key, order id, ...";
                     }
                     @if let Some(viewer) = viewer { (identity(viewer)) }
                 }

@@ -30,7 +30,7 @@ use super::{
     sessions::Session,
     submissions::SUBMISSION,
 };
-use crate::remote::is_final;
+use crate::remote::{is_final, missing_port};
 
 /// A server answers `GetStatus` from memory, so one that takes longer is taken for hung.
 const STATUS_WITHIN: Duration = Duration::from_secs(3);
@@ -147,7 +147,9 @@ impl Console {
                     return Ok(Operator { channel, status, server, viewer });
                 }
                 Ok(Err(status)) if is_final(&status) => return Err(status.into()),
-                Ok(Err(status)) => failures.push(format!("{server}: {}", status.message())),
+                Ok(Err(status)) => {
+                    failures.push(format!("{server}: {}", missing_port(&server).unwrap_or(status.message())))
+                }
                 Err(_) => failures.push(format!("{server}: no answer in time")),
             }
         }

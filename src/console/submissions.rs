@@ -5,8 +5,9 @@
 
 use std::{
     collections::VecDeque,
+    panic::AssertUnwindSafe,
     sync::Arc,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use axum::{
@@ -30,7 +31,7 @@ use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
-use super::{Console, problem::Problem, sessions::id_in};
+use super::{Console, html::when, problem::Problem, sessions::id_in};
 
 /// The field that makes each showing of a form a submission of its own.
 pub(super) const SUBMISSION: &str = "submission";
@@ -53,6 +54,8 @@ pub(super) fn done(path: &str, what: impl Render) -> Response {
 }
 
 pub(super) fn done_with(path: &str, notice: Markup) -> Response {
+    // The same notice is shown again after a reload, or for a form that is sent again much later.
+    let notice = html! { (notice) p.muted { "That was at " (when(Some(SystemTime::now()))) " UTC." } };
     (axum::Extension(Notice(notice)), Redirect::to(path)).into_response()
 }
 
@@ -132,12 +135,17 @@ impl Submissions {
         while let Some(oldest) = all.front()
             && (all.len() >= MAX_ANSWERS || bytes(&all) > MAX_KEPT_BYTES || oldest.time.elapsed() > KEEP_FOR)
         {
-            if oldest.answer.peek().is_none() {
-                return Err(Refusal::new(Reason::Overloaded, "the console is busy with too many forms"));
-            }
-            all.pop_front();
+            // Anyone can collect refusals, so those go first.
+            let is_refusal = |it: &Submission| it.answer.peek().is_some_and(|answer| answer.0.status.is_client_error());
+            let place = all.iter().position(is_refusal).or(oldest.answer.peek().map(|_| 0));
+            all.remove(
+                place.ok_or_else(|| Refusal::new(Reason::Overloaded, "the console is busy with too many forms"))?,
+            );
         }
-        let answer = run().then(whole).boxed().shared();
+        // A shared future that has panicked would make every later look at the list panic too.
+        let or_error =
+            |outcome: Result<_, _>| outcome.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response());
+        let answer = AssertUnwindSafe(run()).catch_unwind().map(or_error).then(whole).boxed().shared();
         tokio::spawn(answer.clone());
         let submission = Submission { id: Uuid::new_v4(), time: Instant::now(), visitor, digest, answer };
         all.push_back(submission.clone());
@@ -197,6 +205,10 @@ mod tests {
         assert!(all.find(first.0, &[1]).is_some() && all.find(first.0, &[2]).is_none());
         for _ in 0..MAX_ANSWERS {
             submit(3, 3, refused).await;
+        }
+        assert!(all.find(first.0, &[1]).is_some());
+        for _ in 0..MAX_ANSWERS {
+            submit(3, 3, StatusCode::OK).await;
         }
         assert!(all.find(first.0, &[1]).is_none());
     }

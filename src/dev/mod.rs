@@ -81,7 +81,7 @@ pub(crate) struct Args {
     /// Keep calls to one of the provider's endpoints under this many a second [default: 25, or no limit for the simulator]
     #[arg(long, value_name = "CALLS")]
     payments_rate: Option<NonZeroU32>,
-    /// Send every event to this URL, as a subscription named "webhook"
+    /// Send the default types of event to this URL, as a subscription named "webhook"
     #[arg(long, value_name = "URL")]
     webhook: Option<String>,
     /// The key that signs webhooks [default: a random one, in cluster.json]

@@ -16,7 +16,7 @@ use super::{
     report::{ChaosReport, Report},
 };
 
-/// Above a command's longest rest.
+/// How long healing may make no progress. It is longer than a command's longest backoff.
 const PATIENCE: Duration = Duration::from_secs(75);
 
 pub(super) async fn run(

@@ -28,7 +28,7 @@ pub(super) async fn run(Args { file, tenant, dry_run, remote }: Args) -> anyhow:
     let entries = file::entries(&text).with_context(|| format!("cannot use {}", file.display()))?;
     let with_flags = |line: ImportOrderRequest| ImportOrderRequest {
         tenant_id: tenant.clone().unwrap_or(line.tenant_id),
-        dry_run,
+        dry_run: dry_run || line.dry_run,
         ..line
     };
     let lines = entries.iter().map(|entry| (entry.line, entry.request().map(with_flags)));

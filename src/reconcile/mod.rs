@@ -156,8 +156,13 @@ pub(crate) fn stakes(order: &Order) -> Vec<(&'static str, String)> {
     ]
 }
 
+/// For the response to a sighting.
 pub(crate) fn unchecked_warning(response: &ReconcileResponse) -> Option<&'static str> {
-    (response.was_checked == Some(false)).then_some(WAS_UNCHECKED)
+    match response.was_checked {
+        Some(true) => None,
+        Some(false) => Some(WAS_UNCHECKED),
+        None => Some("A server of release 1 recorded this, and does not say whether the provider confirmed it."),
+    }
 }
 
 /// A node of release 1 does not say, and moves only whole totals.
@@ -167,8 +172,9 @@ pub(crate) fn amount_of(command: &admin::Command) -> String {
 }
 
 async fn reconcile(request: ReconcileRequest, remote: &Remote) -> anyhow::Result<()> {
+    let is_sighting = request.sighting.is_some();
     let response = remote.answer(remote.admin().await?.reconcile(request).await)?;
-    if let Some(warning) = unchecked_warning(&response) {
+    if let Some(warning) = unchecked_warning(&response).filter(|_| is_sighting) {
         eprintln!("WARNING: {warning}");
     }
     remote.show(&response, |response| commands_in_words(response.command.as_slice()))

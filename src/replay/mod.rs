@@ -5,9 +5,12 @@ mod words;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow, ensure};
-use homeward_proto::admin::{
-    ChangeReplayRequest, CreateReplayRequest, GetReplayRequest, GetReplayResponse, ListReplaysRequest, ReplayAction,
-    ReplayPlan, ReplayState,
+use homeward_proto::{
+    admin::{
+        ChangeReplayRequest, CreateReplayRequest, GetReplayRequest, GetReplayResponse, ListReplaysRequest,
+        ReplayAction, ReplayPlan, ReplayState,
+    },
+    counted,
 };
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -175,6 +178,7 @@ impl Create {
                 .show(&preview, |preview| words::preview(preview) + "\nThis was a dry run; nothing was changed.");
         }
         self.consent.ask(&words::preview(&preview), "Propose this batch?")?;
+        let has_request_id = !self.request_id.is_empty();
         let request = CreateReplayRequest {
             dry_run: false,
             selection: preview.selection,
@@ -182,14 +186,15 @@ impl Create {
             ..request
         };
         let created = admin.create_replay(request).await;
-        let is_unsure = created.as_ref().is_err_and(|status| !is_final(status));
+        let is_unsure = !has_request_id && created.as_ref().is_err_and(|status| !is_final(status));
         let advice =
-            if is_unsure { "; the batch may have been stored, so look in `homeward replay list` first" } else { "" };
+            if is_unsure { ", but only if `homeward replay list` shows that the batch was not stored" } else { "" };
         remote.show(&remote.answer(created).map_err(|error| anyhow!("{error}{advice}"))?, |created| {
             let replay = created.replay.clone().unwrap_or_default();
             format!(
-                "Proposed {} dead letters. Someone else must now run: homeward replay approve {}",
-                replay.selected, replay.id
+                "Proposed {}. Someone else must now run: homeward replay approve {}",
+                counted(replay.selected, "dead letter"),
+                replay.id
             )
         })
     }

@@ -16,7 +16,7 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Send every event from now on to a webhook or a queue
+    /// Send new events to a webhook or a queue; --type chooses which
     Add {
         /// A URL that takes signed POST requests
         #[arg(long, value_name = "URL", required_unless_present = "queue", conflicts_with = "queue")]

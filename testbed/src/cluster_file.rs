@@ -138,7 +138,7 @@ impl ClusterFile {
         Ok(text)
     }
 
-    /// Sends every event to a webhook. A subscription of that name is pointed at it, and otherwise stays as it is.
+    /// Sends the default types of event to a webhook. A subscription of that name is pointed at it, and otherwise stays as it is.
     pub async fn subscribe(&self, name: &str, url: &str, actor: &str) -> anyhow::Result<()> {
         self.subscribe_to(Vec::new(), name, url, actor).await.map(drop)
     }

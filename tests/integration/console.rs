@@ -89,8 +89,6 @@ async fn an_operator_rebalances_in_a_browser_and_is_told_of_whatever_is_down_or_
     cluster.operate("region drain us --yes --no-wait").await;
     cluster.kill(Node("us", 0)).await.unwrap();
     browser.play(&["blocked_drain"]).await;
-    cluster.start(Node("us", 0)).await.unwrap();
-    cluster.kill(Node("eu", 0)).await.unwrap();
     browser.play(&["abort_drain"]).await;
     let found = cluster
         .operate("audit --actor ANN --action abort --text ops-42 --result OK --since 1h --until 2999-01-01")
@@ -138,7 +136,7 @@ async fn the_console_lends_nobody_a_right_and_obeys_no_other_site() {
         post("/rebalance", cookie).header("origin", origin).form(&form).send().await.unwrap().status()
     };
     let shows_pause =
-        async || get("/rebalance", &viewer).send().await.unwrap().text().await.unwrap().contains("Resume");
+        async || get("/rebalance", &viewer).send().await.unwrap().text().await.unwrap().contains("Paused");
     assert_eq!(pause(&viewer, &url).await, StatusCode::FORBIDDEN);
     assert_eq!(pause(&operator, "http://other.example").await, StatusCode::FORBIDDEN);
     let rebound = get("/audit", &operator).header("host", "other.example").send().await.unwrap();

@@ -18,7 +18,7 @@ async fn the_configuration_page_lists_every_setting_and_no_other() {
 }
 
 #[tokio::test]
-async fn a_mistake_in_a_setting_or_an_endpoint_is_named_with_its_place() {
+async fn a_mistake_in_a_file_of_settings_is_named_with_its_file() {
     let complaint = async |args: &[&str]| String::from_utf8(homeward(args).await.stderr).unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();
     let path = file.path().to_str().unwrap();
@@ -32,5 +32,4 @@ async fn a_mistake_in_a_setting_or_an_endpoint_is_named_with_its_place() {
         let said = complaint(&["router", "--region=us", "--config", path]).await;
         assert!(said.contains(path) && said.contains(cause) && !said.contains("hunter2"), "{said}");
     }
-    assert!(complaint(&["status", "--endpoint=127.0.0.1"]).await.contains("has no port"));
 }

@@ -60,8 +60,8 @@ export class Transport {
       try {
         const response = await fetch(url, { ...request, headers, signal, redirect: "manual" });
         const answer = await response.json();
-        if (response.status === 200) return withIntegers(answer) as T;
-        if (!answer.reason) throw new Error(`HTTP ${response.status} came from something other than Homeward`);
+        if (response.status === 200 && answer?.constructor === Object) return withIntegers(answer) as T;
+        if (!answer?.reason) throw new Error(`HTTP ${response.status} came from something other than Homeward`);
         problem = answer;
       } catch (error) {
         this.#first = (index + 1) % routers.length;

@@ -19,7 +19,7 @@ spec:
       # Promote only a standby that is known to have every acknowledged commit.
       failoverQuorum: true
     parameters:
-      # A node opens up to 24.
+      # A node opens up to 26.
       max_connections: "200"
   bootstrap:
     initdb:

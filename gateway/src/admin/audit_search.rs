@@ -1,7 +1,5 @@
 //! Reading the audit log. The gateway sifts the entries, because a node of release 1 would return them all.
 
-use std::time::SystemTime;
-
 use homeward_client::Homes;
 use homeward_placement::{AuditId, Slot};
 use homeward_proto::{
@@ -90,9 +88,10 @@ impl Filter {
             "must be ok, unchanged, failed, not-recorded, or an error's reason such as permission-denied",
         );
         let [first_id, before_id] = [("since", request.since), ("until", request.until)].map(|(field, time)| {
-            let time = time.map(SystemTime::try_from).transpose().inspect_err(|_| faults.add(field, "must be a time"));
-            let least_id = |time| AuditId::in_sequence(Slot::FIRST, time, 0).to_string();
-            time.ok().flatten().map(least_id).unwrap_or_default()
+            faults
+                .time(field, time)
+                .map(|time| AuditId::in_sequence(Slot::FIRST, time, 0).to_string())
+                .unwrap_or_default()
         });
         faults.unless(before_id.is_empty() || first_id <= before_id, "until", "must not be before the start");
         faults.finish().map(|()| Self { actor, action, text, result, first_id, before_id })

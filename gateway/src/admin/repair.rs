@@ -6,6 +6,7 @@ use homeward_client::Homes;
 use homeward_proto::{
     Refusal,
     admin::{Move, RepairSlotsRequest, RepairSlotsResponse},
+    counted,
     peer::YieldSlots,
     validation::Faults,
 };
@@ -51,7 +52,11 @@ pub(super) async fn repair_slots(
             Ok(merged) => {
                 homes.learn_owners(&merged.states);
                 if let busy @ 1.. = slots.len().saturating_sub(merged.states.len()) {
-                    response.problems.push(format!("{busy} slots have an open command in region {}", merge.source));
+                    response.problems.push(format!(
+                        "a command is open in {} of region {}",
+                        counted(busy, "slot"),
+                        merge.source
+                    ));
                 }
                 response.slots_left -= merged.states.len() as u32;
                 response.conflicts.extend(merged.conflicts);
@@ -89,5 +94,8 @@ async fn plan(homes: &Homes, deadline: Instant) -> Result<(Vec<Move>, Vec<String
 /// What a call did, for the audit log.
 pub(super) fn in_words(RepairSlotsResponse { merges, slots_left, conflicts, .. }: &RepairSlotsResponse) -> String {
     let merged = merges.iter().map(|each| format!("slots {:?} from {} into {}", each.slots, each.source, each.target));
-    merged.chain([format!("{} conflicts; {slots_left} slots left", conflicts.len())]).collect::<Vec<_>>().join("; ")
+    merged
+        .chain([format!("{}; {} left", counted(conflicts.len(), "conflict"), counted(slots_left, "slot"))])
+        .collect::<Vec<_>>()
+        .join("; ")
 }

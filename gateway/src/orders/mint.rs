@@ -41,8 +41,13 @@ pub(super) async fn mint_keys(
         {
             Ok(()) => {
                 let count = request.count.max(1) as usize;
-                let drawn =
-                    draw(homes, &request.tenant_id, &region.name, count << usize::from(request.with_references)).await;
+                let drawn = draw(
+                    homes,
+                    &request.tenant_id,
+                    &region.name,
+                    if request.with_references { 2 * count } else { count },
+                )
+                .await;
                 if let Some(mut keys) = drawn {
                     let client_references = keys.split_off(count);
                     return Ok(MintKeysResponse { keys, client_references, home_region: region.name.to_string() });

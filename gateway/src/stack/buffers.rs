@@ -73,7 +73,9 @@ where
             return Box::pin(ready(Err(full().into())));
         };
         let rpc = request.uri().path().rsplit('/').next().unwrap_or_default();
-        let is_read = ["Get", "List", "Mint"].iter().any(|verb| rpc.starts_with(verb));
+        let is_read = ["Get", "List", "Mint", "Lookup", "Locate", "Find", "Group", "Compare", "Verify"]
+            .iter()
+            .any(|verb| rpc.starts_with(verb));
         let is_listing = rpc.starts_with("List");
         let (response, budget) = (self.inner.call(request.map(|body| metered(body, share))), self.budget.clone());
         Box::pin(async move {

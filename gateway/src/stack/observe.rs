@@ -95,7 +95,7 @@ where
             rpc: rpc.clone(),
             start: Instant::now(),
             outcome: "CANCELLED",
-            is_about_orders: request.uri().path().starts_with("/homeward.v1."),
+            is_from_caller: request.uri().path().starts_with("/homeward.v1."),
             is_replay: false,
         };
         let response = self.inner.call(request);
@@ -119,7 +119,7 @@ struct Observed {
     rpc: Arc<str>,
     start: Instant,
     outcome: &'static str,
-    is_about_orders: bool,
+    is_from_caller: bool,
     is_replay: bool,
 }
 
@@ -142,7 +142,7 @@ impl Observed {
 
 impl Drop for Observed {
     fn drop(&mut self) {
-        if self.is_about_orders {
+        if self.is_from_caller {
             self.metrics.homes.tally().count(if self.is_replay { "REPLAYED" } else { self.outcome });
         }
         let labels = [KeyValue::new("outcome", self.outcome), KeyValue::new("rpc", self.rpc.clone())];

@@ -51,7 +51,7 @@ impl Worker for Comparisons {
         let Some(mut request) = self.next.take().filter(|_| self.failures < MAX_FAILURES) else {
             let Self { commands, every, .. } = self;
             if commands.may_follow_provider()
-                && provider_events::take_job(&mut commands.database.letter_connection().await?, JOB, *every)
+                && provider_events::take_job(&mut commands.database.background_connection().await?, JOB, *every)
                     .await?
                     .is_some()
             {

@@ -27,7 +27,7 @@ impl Commands {
         let unconfigured = || Refusal::conflict("no payment provider is configured");
         let accounts = self.provider.as_ref().ok_or_else(unconfigured)?.account_names();
         let next_account = accounts.iter().find(|&name| *name > read.account).cloned().unwrap_or_default();
-        // Every tenant has an account of its own.
+        // There is no default account, so go on to the first named one.
         if read.account.is_empty() && read.ids.is_empty() && !accounts.contains(&read.account) {
             return Ok(Intents { next_account, ..Intents::default() });
         }

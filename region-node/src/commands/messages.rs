@@ -59,7 +59,7 @@ impl Commands {
 
     /// Makes the command's first commit, and rolls it back.
     async fn rehearse(&self, request: &CommandRequest) -> Result<(Order, bool), CallError> {
-        let mut connection = self.database.letter_connection().await?;
+        let mut connection = self.database.background_connection().await?;
         let busy = || Refusal::new(Reason::Processing, "another command or a move has the order");
         let stored = store::keys::look_up(&mut connection, &request.key).await??;
         let mut driver = match receive(request, stored, |tenant| self.account_of(tenant))? {

@@ -47,7 +47,7 @@ pub(crate) fn check(command: &Command, sighting: &Sighting, is_late: bool) -> Re
     }
     let why = match (sighting.seen(), movement_of(command)) {
         (Seen::Succeeded, Payment) if !command.may_have_moved_money() => "no confirm was ever sent",
-        (Seen::Unrefundable, Refund) if !is_late => "the refund is still being sent, until `refund_within` has passed",
+        (Seen::Unrefundable, Refund) if !is_late => "the refund is still being sent, so it cannot be given up yet",
         (Seen::Succeeded | Seen::Canceled, Payment | Capture) | (Seen::Canceled, Release) => {
             return Ok(Effect::ReadIntent);
         }

@@ -33,7 +33,7 @@ impl<'a> SlotWait<'a> {
     /// A transaction that may write the slot, for dead letters, replays and what else operators do.
     pub(crate) async fn begin(&self) -> Result<Connection, CallError> {
         loop {
-            let mut connection = self.database.letter_connection().await?;
+            let mut connection = self.database.background_connection().await?;
             connection.begin().await?;
             if !store::slots::fence(&mut connection, &[self.slot.into()]).await?.is_empty() {
                 return Ok(connection);

@@ -107,7 +107,7 @@ impl Exchange {
         if call.moves_slots() && role != PeerRole::Node {
             return Err(Refusal::new(Reason::PermissionDenied, "only a node may move slots"));
         }
-        // With the link in it, a peer that stops reading uses up nothing of its tenants' other ways in.
+        // Shares are for each link and tenant, so a stalled peer cannot use up a tenant's share on other links.
         let (party, has_effect) = (Party::of((self.link, call.owner())), call.is_command());
         let share = (!call.is_urgent()).then(|| self.node.calls.try_enter(party, call.weight(call.encoded_len())));
         let full = |_| Refusal::new(Reason::Overloaded, "too many calls are in progress at the home");

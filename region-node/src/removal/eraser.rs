@@ -49,7 +49,7 @@ impl Worker for Eraser {
         if membership.check_ready().is_err() || membership.database_level() == levels::FIRST {
             return Ok(idle);
         }
-        let Some(taken) = store::erasures::take_due(&mut database.letter_connection().await?, LEASE).await? else {
+        let Some(taken) = store::erasures::take_due(&mut database.background_connection().await?, LEASE).await? else {
             return Ok(idle);
         };
         let standing = self.try_once(&taken.erasure, Instant::now() + TRY_WITHIN).await;
@@ -58,7 +58,7 @@ impl Worker for Eraser {
             Standing::UnderWay => (Some(Duration::ZERO), Vec::new()),
             Standing::WaitsFor(blockers) => (Some(LONGEST_REST.min(REST_PER_WAIT * (taken.waits + 1))), blockers),
         };
-        store::erasures::end_try(&mut database.letter_connection().await?, &taken, go_on_in, &blockers).await?;
+        store::erasures::end_try(&mut database.background_connection().await?, &taken, go_on_in, &blockers).await?;
         Ok(Pass::MoreWaiting)
     }
 }

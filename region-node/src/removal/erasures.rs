@@ -30,7 +30,7 @@ pub(crate) struct Erasures {
 
 impl Erasures {
     pub(crate) async fn store(&self, call: StoreErasure) -> Result<Done, CallError> {
-        let mut connection = self.database.letter_connection().await?;
+        let mut connection = self.database.background_connection().await?;
         if !personal_data::can_be_found(&mut connection).await? {
             return Err(levels::backfill_pending("an erasure").into());
         }
@@ -40,7 +40,7 @@ impl Erasures {
 
     pub(crate) async fn erase(&self, call: EraseInSlots, deadline: Instant) -> Result<ErasedInSlots, CallError> {
         let (subject, slots) = (subject_of(call.erasure)?, Vec::from_iter(call.slots.iter().map(|&slot| slot as i16)));
-        let mut connection = self.database.letter_connection().await?;
+        let mut connection = self.database.background_connection().await?;
         store::erasures::remember(&mut connection, &subject).await?;
         let found = personal_data::find(&mut connection, &subject, &slots).await?;
         let found = found.ok_or_else(|| levels::backfill_pending("an erasure"))?;
@@ -83,7 +83,7 @@ impl Erasures {
 
     pub(crate) async fn reopen(&self, call: ReopenErasures) -> Result<ReapplyErasuresResponse, CallError> {
         let since = call.since.and_then(|time| time.try_into().ok()).unwrap_or(UNIX_EPOCH);
-        let erasures = store::erasures::reopen(&mut self.database.letter_connection().await?, since).await?;
+        let erasures = store::erasures::reopen(&mut self.database.background_connection().await?, since).await?;
         Ok(ReapplyErasuresResponse { erasures })
     }
 }

@@ -42,7 +42,7 @@ impl Worker for Retention {
         if !membership.has_writable_slots() || membership.database_level() == levels::FIRST {
             return Ok(Pass::IdleFor(NOT_READY_REST));
         }
-        let (start, mut connection) = (Instant::now(), database.letter_connection().await?);
+        let (start, mut connection) = (Instant::now(), database.background_connection().await?);
         // A round that began now would miss slots.
         if self.last_order.is_none() && !store::personal_data::can_be_found(&mut connection).await? {
             return Ok(Pass::IdleFor(NOT_READY_REST));

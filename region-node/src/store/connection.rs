@@ -100,7 +100,7 @@ impl Connection {
 }
 
 fn missing_row() -> StoreError {
-    StoreError::Unavailable("a row that every member has is missing".to_owned())
+    StoreError::Unavailable("a query did not return the expected rows".to_owned())
 }
 
 impl Drop for Connection {

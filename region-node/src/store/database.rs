@@ -132,8 +132,8 @@ impl Database {
         self.borrow(&self.0.pools.relay).await
     }
 
-    /// For dead letters, replays and backfills.
-    pub(crate) async fn letter_connection(&self) -> Result<Connection, StoreError> {
+    /// For operators' changes and for background work.
+    pub(crate) async fn background_connection(&self) -> Result<Connection, StoreError> {
         self.borrow(&self.0.pools.letters).await
     }
 

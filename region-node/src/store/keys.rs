@@ -110,21 +110,23 @@ fn stored_in(row: &Row) -> Result<Stored, StoreError> {
     Ok(Stored { record: Some(record), order: None })
 }
 
-/// The orders that had a command with this key. It reads only the index, and skips the keys of creates in it.
+/// It reads only the index, and skips the keys of creates in it.
+const SCAN_COMMANDS: &str = "select distinct split_part(k.operation, ':', 2) as order_id
+    from slot_homes h, unnest('{cancel,status,refund,capture,amend}'::text[]) name, lateral (
+        select operation from idempotency_keys
+        where (slot, tenant_id, key) = (h.slot, $2, $3) and operation > name || ':' and operation < name || ';' offset 0
+    ) k
+    where h.is_home and h.slot = any($1) order by order_id desc limit $4";
+
+/// The orders that had a command with this key.
 pub(crate) async fn scan_commands(
     connection: &mut Connection,
     scan: &ScanCommandKeys,
 ) -> Result<ScannedCommandKeys, StoreError> {
-    let sql = "select distinct split_part(k.operation, ':', 2) as order_id
-        from slot_homes h, unnest('{cancel,status,refund,capture,amend}'::text[]) name, lateral (
-            select operation from idempotency_keys
-            where (slot, tenant_id, key) = (h.slot, $2, $3) and operation > name || ':' and operation < name || ';' offset 0
-        ) k
-        where h.is_home and h.slot = any($1) order by order_id desc limit $4";
     let asked = column(&scan.slots, |&slot| slot as i16);
     connection.begin_snapshot().await?;
     let limit = i64::from(scan.max_orders);
-    let rows = connection.query(sql, &[&asked, &scan.tenant_id, &scan.idempotency_key, &limit]).await?;
+    let rows = connection.query(SCAN_COMMANDS, &[&asked, &scan.tenant_id, &scan.idempotency_key, &limit]).await?;
     let missing = slots::not_home(connection, &asked).await?;
     connection.commit().await?;
     Ok(ScannedCommandKeys { order_ids: column(&rows, |row| row.get(0)), missing })
@@ -173,4 +175,16 @@ pub(super) fn state_named(name: &str) -> Result<KeyState, StoreError> {
 
 pub(super) fn id_from<K: IdKind>(stored: Uuid) -> Result<Id<K>, StoreError> {
     stored.try_into().map_err(|error| StoreError::Rejected(format!("{stored} {error}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_sql_lists_every_command_on_an_order() {
+        let names = Operation::all_on(OrderId::in_sequence(homeward_placement::Slot::FIRST, std::time::UNIX_EPOCH, 0));
+        let list = format!("'{{{}}}'", names.map(Operation::name).join(","));
+        assert!(OF_ORDER.contains(&list) && SCAN_COMMANDS.contains(&list), "both must have {list}");
+    }
 }

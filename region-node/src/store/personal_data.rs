@@ -26,8 +26,10 @@ use crate::domain::{Event, Queued, erasure};
 
 const FOUND_AT_ONCE: i64 = 100;
 const BUSY_ORDERS_NAMED: i64 = 3;
-/// Each may take a slot lock, and may have a payload of 256 KiB.
+/// Each may take a slot lock, and may have 256 KiB.
 const ROWS_AT_ONCE: i64 = 200;
+/// A message from a queue may have 1 MiB.
+const MESSAGES_AT_ONCE: i64 = 50;
 const IS_ASKED_HOME: &str = "(slot in (select slot from slot_homes where is_home and slot = any($1))) is true";
 /// As in the index `replay_items_with_answers`.
 const ANSWER_START: &str = "position(': the webhook answered ' in detail)";
@@ -169,7 +171,7 @@ pub(crate) async fn erase_late_amendment(
 pub(crate) async fn label_letters(connection: &mut Connection, asked: &[i16]) -> Result<(), StoreError> {
     let read = format!(
         "select slot, id, payload from dead_letters
-         where subscription_id = 0 and customer_digest is null and {IS_ASKED_HOME} limit {ROWS_AT_ONCE}"
+         where subscription_id = 0 and customer_digest is null and {IS_ASKED_HOME} limit {MESSAGES_AT_ONCE}"
     );
     let rows = connection.query(&read, &[&asked]).await?;
     let label = |row: &Row| Queued::customer_in(&String::from_utf8_lossy(row.get(2))).map(|id| customer_digest(&id));

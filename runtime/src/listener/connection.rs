@@ -95,7 +95,7 @@ impl Server {
             biased;
             _ = talk => {}
             () = caller.dismissed.cancelled() => {}
-            () = until_it_fails_us(caller, if self.port == Port::Proxy { READ_FROM_PROXY_WITHIN } else { READ_WITHIN }) => {}
+            () = until_silent_or_stalled(caller, if self.port == Port::Proxy { READ_FROM_PROXY_WITHIN } else { READ_WITHIN }) => {}
         }
     }
 
@@ -145,7 +145,7 @@ impl Server {
 }
 
 /// Until the client has said nothing in time, or has stopped reading its answers.
-async fn until_it_fails_us(caller: &Caller, read_within: Duration) {
+async fn until_silent_or_stalled(caller: &Caller, read_within: Duration) {
     let _ = timeout_while_running(GREET_WITHIN, pending::<()>()).await;
     while caller.activity.lock().has_greeted && !caller.has_read_nothing_for(read_within) {
         sleep(read_within / 2).await;

@@ -51,11 +51,6 @@ impl Identity {
         self.rights.iter().any(|rights| rights.roles.contains(&role))
     }
 
-    /// In any role.
-    pub fn has_tenant(&self, tenant: &str) -> bool {
-        self.rights.iter().any(|rights| rights.cover(tenant))
-    }
-
     /// Those that the token names, in any role.
     pub fn tenants(&self) -> impl Iterator<Item = &str> {
         self.rights.iter().flat_map(|rights| &rights.tenants).map(String::as_str)

@@ -189,7 +189,7 @@ mod tests {
     fn only_a_scope_is_split_at_its_spaces() {
         let claims = json!({"scope": "openid caller", "title": "network operator", "org": {"a.b": "Acme Corp"}});
         let scoped = identify("roles_claim = 'scope'\ntenants_claim = 'org.a.b'", claims.clone()).unwrap();
-        assert!(scoped.has_role_for(Role::Caller, "Acme Corp") && !scoped.has_tenant("Acme"));
+        assert!(scoped.has_role_for(Role::Caller, "Acme Corp") && !scoped.has_role_for(Role::Caller, "Acme"));
         assert!(!identify("roles_claim = 'title'", claims.clone()).unwrap().has_role(Role::Operator));
         assert_eq!(identify("roles_claim = 'org'", claims).unwrap_err(), TokenError::Malformed);
     }

@@ -22,14 +22,14 @@ function contentOf(part) {
 }
 
 /**
- * Puts the fields in which something has been typed into the part that replaces theirs.
+ * Puts the fields in which something has been typed, with their faults, into the part that replaces theirs.
  * @param {Element} part
  * @param {Element} fresh
  */
 function carryOver(part, fresh) {
-  for (const field of part.querySelectorAll("input")) {
-    const successor = field.id && fresh.ownerDocument.getElementById(field.id);
-    if (successor && (field.value || field === document.activeElement)) successor.replaceWith(field);
+  for (const input of part.querySelectorAll("input")) {
+    const [field, successor] = [input, fresh.ownerDocument.getElementById(input.id)].map((it) => it?.closest(".field"));
+    if (field && (input.value || input.ariaInvalid || input === document.activeElement)) successor?.replaceWith(field);
   }
 }
 

@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::Page;
 use crate::{
+    audit::RELEASE_1_CANNOT_SEARCH,
     console::{
         form::Form,
         html::{cells, gaps, id_link, next_page, state, table, when, with_note},
@@ -61,6 +62,7 @@ fn entries(operator: &Operator, log: &ListAuditResponse, form: &Form) -> Markup 
     };
     let header = ["Time (UTC)", "Actor", "Action", "Result", "Detail", "Reason"];
     html! {
+        @if operator.status.permissions.is_none() { p.notice.warn { (RELEASE_1_CANNOT_SEARCH) "." } }
         (gaps(&log.gaps))
         section.card {
             (table(header, &log.entries, if_empty, |entry| cells![

@@ -1,5 +1,7 @@
 //! One dead letter, to read, repair or discard.
 
+use std::io::Cursor;
+
 use axum::{extract::Path, response::Response};
 use homeward_proto::{
     Reason, Refusal,
@@ -23,6 +25,9 @@ use crate::{
     },
     dlq::letter_facts,
 };
+
+/// Indenting multiplies the size of deeply nested JSON, and the result must still fit into a repair.
+const MAX_INDENTED_BYTES: usize = 128 << 10;
 
 pub(super) async fn show(operator: Operator, Path(id): Path<String>) -> Page {
     page(&operator, &id, Form::default()).await
@@ -55,10 +60,10 @@ async fn page(operator: &Operator, id: &str, form: Form) -> Page {
 
 /// Only the space between JSON's tokens changes, so that a repair keeps every value as it was written.
 fn indented(payload: String) -> String {
-    match serde_json::from_str::<IgnoredAny>(&payload) {
-        Ok(_) => jsonformat::format(&payload, Indentation::TwoSpace),
-        Err(_) => payload,
-    }
+    let mut room = Cursor::new(vec![0; MAX_INDENTED_BYTES].into_boxed_slice());
+    let fits = serde_json::from_str::<IgnoredAny>(&payload).is_ok()
+        && jsonformat::format_reader_writer(payload.as_bytes(), &mut room, Indentation::TwoSpace).is_ok();
+    if fits { String::from_utf8_lossy(&room.get_ref()[..room.position() as usize]).into_owned() } else { payload }
 }
 
 fn linked_facts(letter: &DeadLetter) -> Markup {
@@ -141,6 +146,8 @@ mod tests {
             indented(text.to_owned()).trim_end(),
             "{\n  \"a\": 123456789012345678901234567890,\n  \"a\": \"{\\u00e9\\\\\\\", [\"\n}"
         );
-        assert_eq!(indented("}} not JSON {".to_owned()), "}} not JSON {");
+        for text in ["}} not JSON {".to_owned(), "[".repeat(30_000) + &"]".repeat(30_000)] {
+            assert!(indented(text.clone()) == text);
+        }
     }
 }

@@ -124,7 +124,7 @@ fn timeline(transitions: &[Transition]) -> Markup {
             h2 { "Timeline" }
             (table(header, transitions, "No step is recorded.", |step| cells![
                 with_note(when(step.time), &step.region),
-                if step.actor.is_empty() { "a caller" } else { &step.actor },
+                if step.actor.is_empty() { "caller" } else { &step.actor },
                 html! { (step.command) " " code.text { (step.idempotency_key) } },
                 state(step.key_state().name()),
                 state(step.order_status().name()),

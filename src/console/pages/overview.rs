@@ -115,6 +115,6 @@ fn routers(routers: &[&RouterStatus]) -> Markup {
                 }
             }
         }
-        @if routers.is_empty() { p.node.muted { "No router has been heard from." } }
+        @if routers.is_empty() { p.node.muted { "No router is known here." } }
     }
 }

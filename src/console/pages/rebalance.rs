@@ -73,15 +73,23 @@ fn weights_form(operator: &Operator, progress: &GetRebalanceResponse, form: &For
             div.row {
                 @for region in &operator.status.regions {
                     @let label = format!("Weight of {} (now {})", region.name, region.weight);
-                    (form.field(&format!("{WEIGHT}{}", region.name), &label).number().or(region.weight).required())
+                    (setting(form, &format!("{WEIGHT}{}", region.name), &label, &region.weight.to_string()))
                 }
-                (form.field("rate", "Rows a second (0: no limit)").number().or(progress.rate))
+                (setting(form, "rate", "Rows a second (0: no limit)", &progress.rate.to_string()))
             }
             (form.fault("weight"))
             (form.field("replace", "Replace a rebalance that is still under way").checkbox())
             button.primary name="action" value="weights" { "Plan" }
         }
     }
+}
+
+/// A form that is shown again keeps only what was edited, so that it does not set a colleague's change back.
+fn setting(form: &Form, name: &str, label: &str, present: &str) -> Markup {
+    let first_shown = format!("was.{name}");
+    let is_edited = form.text(name) != form.text(&first_shown);
+    let form = if is_edited { form.clone() } else { form.clone().with(name, present) };
+    html! { input type="hidden" name=(first_shown) value=(present); (form.field(name, label).number()) }
 }
 
 fn summary(progress: &GetRebalanceResponse) -> Markup {

@@ -60,9 +60,11 @@ async fn page(operator: &Operator, id: &str, form: Form) -> Page {
     let here = format!("/replays/{}", replay.id);
     let content = html! {
         (form.alert())
-        div #actions data-live { @if !replay.has_ended() { (actions(operator, &replay, &form)) } }
-        section.card #replay data-live=(if replay.has_ended() { "" } else { "poll" }) {
+        section.card #state data-live=(if replay.has_ended() { "" } else { "poll" }) {
             h2 { (state(&replay::state(&replay))) (progress(&replay)) }
+        }
+        div #actions data-live { @if !replay.has_ended() { (actions(operator, &replay, &form)) } }
+        section.card #replay data-live {
             (gaps(&replay.gaps))
             @if replay.failed > 0 {
                 p.notice.warn { (failures_link(operator, &replay, &counted(replay.failed, "message"))) " failed." }
@@ -162,7 +164,7 @@ fn actions(operator: &Operator, replay: &Replay, form: &Form) -> Markup {
                         @if action == ReplayAction::SetRate {
                             (form.field("rate", "Messages a second").number().required())
                         } @else {
-                            (form.field("reason", &format!("Reason to {}", label.to_lowercase())))
+                            (form.field("reason", "Reason"))
                         }
                         (operator.once())
                         button.(style) name="action" value=(action.as_str_name()) disabled[!applies] { (label) }

@@ -43,11 +43,21 @@ pub(super) async fn show(operator: Operator, form: Form) -> Page {
     if !text.is_empty() && !tenant.is_empty() {
         found.search_tenant(&operator, &tenant, &text, form.text("page")).await;
     }
+    // The keys of commands have no index, so they are the last resort.
+    let could_search_commands = !text.is_empty() && !tenant.is_empty();
+    let searches_commands = could_search_commands && (found.is_empty() || form.has("commands"));
+    if searches_commands {
+        let request = FindCommandsRequest { tenant_id: tenant.clone(), idempotency_key: text.clone() };
+        found.search_commands(&operator, request).await;
+    }
     let content = html! {
         form.card.row role="search" action="/search" {
             (form.field("q", "Key, order id, reference, customer or provider reference").wide().required())
             (form.field("tenant", "Tenant").focused_if(found.is_empty() && tenant.is_empty() && !resembles_an_id(&text)))
             button.primary { "Search" }
+        }
+        @if could_search_commands && !searches_commands {
+            p { a href={ "/search?commands=true&" (form.query(&["q", "tenant"])) } { "Also search the keys of cancels, refunds and other commands" } }
         }
         @for doubt in &found.doubts { p.notice.warn { (doubt) } }
         @if found.is_empty() && !text.is_empty() { p.empty { (advice(&text, &tenant, found.doubts.is_empty())) } }
@@ -94,11 +104,6 @@ impl Findings {
                 self.doubt(format!("Region {region} did not answer, so some orders may be missing."))
             });
             self.lists.extend((!page.orders.is_empty()).then_some((reading, page)));
-        }
-        // This one has no index, so it is the last resort.
-        if self.is_empty() {
-            self.search_commands(operator, FindCommandsRequest { tenant_id: tenant_id(), idempotency_key: text() })
-                .await;
         }
     }
 

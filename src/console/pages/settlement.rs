@@ -131,9 +131,11 @@ async fn review(operator: &Operator, order_id: &str, sighting: Sighting, form: &
 
 async fn reconcile(operator: &Operator, order_id: &str, sighting: Option<Sighting>, form: &Form) -> Outcome {
     let (reason, request_id) = (form.text("reason"), form.text("request_id"));
+    let is_sighting = sighting.is_some();
     let request = ReconcileRequest { order_id: order_id.to_owned(), sighting, reason, request_id };
     let response = operator.answer(operator.admin().reconcile(request).await)?;
-    let (warning, command) = (unchecked_warning(&response), response.command.unwrap_or_default());
+    let (warning, command) =
+        (unchecked_warning(&response).filter(|_| is_sighting), response.command.unwrap_or_default());
     let is_open = matches!(command.state(), KeyState::Processing | KeyState::Unknown);
     let notice = html! {
         p.notice.warn[is_open].good[!is_open] role="status" {

@@ -77,7 +77,7 @@ async fn page(operator: &Operator, name: &str, form: Form) -> Page {
         ("canary", it.canary_url.clone()),
     ];
     let (action, label, effect) = match it.paused {
-        true => ("resume", "Resume", "The waiting events are sent again, oldest first."),
+        true => ("resume", "Resume", "Once it is resumed, the events that have waited are sent."),
         false => ("pause", "Pause", "While it is paused, its events wait and spend no attempts."),
     };
     let content = html! {

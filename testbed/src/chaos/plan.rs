@@ -27,13 +27,19 @@ pub enum Upset {
     SuspendProxy(String),
 }
 
+// The topics of the lanes. The fifth is the proxies.
+const PROCESSES: u64 = 0;
+const LINKS: u64 = 1;
+const DEPENDENCIES: u64 = 2;
+const REBALANCES: u64 = 3;
+
 /// For a run of this length: a lane each for processes, links, the provider and the consumer, rebalances, and proxies.
 pub(super) fn draw(seed: u64, duration: Duration, members: &[&str], regions: &[String]) -> Vec<Lane> {
     let lane = |topic: u64| {
         let (mut rng, mut left) = (Xoshiro256PlusPlus::seed_from_u64(seed.rotate_left(8) ^ topic), duration);
         let next = || {
             let (pause, length) =
-                (rng.random_range(500..if topic == 3 { 14_000 } else { 7000 }), rng.random_range(300..3500));
+                (rng.random_range(500..if topic == REBALANCES { 14_000 } else { 7000 }), rng.random_range(300..3500));
             let (pause, length) = (Duration::from_millis(pause), Duration::from_millis(length));
             left = left.checked_sub(pause)?.saturating_sub(length);
             Some(Step { pause, length, upset: upset(topic, &mut rng, members, regions)? })
@@ -47,12 +53,12 @@ fn upset(topic: u64, rng: &mut Xoshiro256PlusPlus, members: &[&str], regions: &[
     let (member, [a, b]) = ((*members.choose(rng)?).to_owned(), regions.sample_array(rng)?);
     let faults = match topic {
         // One lane has all that stops a process, because a backup and a promotion need the others running.
-        0 if rng.random_ratio(1, 3) => vec![Fault::Promotion(a.clone()), Fault::NodeOnCopy(a)],
-        0 => vec![Fault::Kill(member.clone()), Fault::Suspend(member)],
-        1 => [Fault::Cut, Fault::Partition, Fault::Delay, Fault::DropResponses]
+        PROCESSES if rng.random_ratio(1, 3) => vec![Fault::Promotion(a.clone()), Fault::NodeOnCopy(a)],
+        PROCESSES => vec![Fault::Kill(member.clone()), Fault::Suspend(member)],
+        LINKS => [Fault::Cut, Fault::Partition, Fault::Delay, Fault::DropResponses]
             .map(|fault| fault(a.clone(), b.clone()))
             .into(),
-        2 => vec![
+        DEPENDENCIES => vec![
             Fault::ProviderDown,
             Fault::ProviderSlow,
             Fault::ProviderErrors,
@@ -60,7 +66,7 @@ fn upset(topic: u64, rng: &mut Xoshiro256PlusPlus, members: &[&str], regions: &[
             Fault::ConsumerSlow,
             Fault::ConsumerLosesAnswers,
         ],
-        3 => return Some(Upset::Rebalance(a, *[0.25, 0.5, 1.5, 2.0].choose(rng)?)),
+        REBALANCES => return Some(Upset::Rebalance(a, *[0.25, 0.5, 1.5, 2.0].choose(rng)?)),
         _ => return Some(if rng.random_ratio(2, 3) { Upset::KillProxy(a) } else { Upset::SuspendProxy(a) }),
     };
     faults.choose(rng).cloned().map(Upset::Fault)

@@ -16,7 +16,7 @@ pub const MAX_NODES: usize = 4;
 /// A cluster keeps to this many ports from its base.
 pub const PORT_SPAN: u16 = 100;
 
-// Each region has a block of ports. Four blocks fit, and leave the span's last 20 ports free.
+// Each region has a block of ports. Four blocks fit, and the span's last 20 ports are for what belongs to no block.
 const BLOCK: usize = 20;
 const ROUTER: usize = 0;
 const NODES: usize = 1;

@@ -21,7 +21,7 @@ pub struct ClusterOptions {
     pub secure: bool,
     /// In place of the simulator.
     pub provider: Option<PaymentsEntry>,
-    /// A subscription to all events, named "webhook".
+    /// A subscription to the default types of event, named "webhook".
     pub webhook: Option<String>,
     /// Made once and kept in `dir`, when absent.
     pub webhook_secret: Option<String>,

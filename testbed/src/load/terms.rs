@@ -55,7 +55,7 @@ impl Terms {
         self.payments > 0.0
     }
 
-    /// Whether it uses what release 1 lacks.
+    /// Whether the load has holds, challenges or partial refunds, which release 1 lacks.
     pub(super) fn has_sums(self) -> bool {
         self.has_payments() && self.holds + self.challenges + self.refunds > 0.0
     }

@@ -72,7 +72,7 @@ def blocked_drain(page: Page) -> None:
 
 
 def abort_drain(page: Page) -> None:
-    """Region eu is down, so the cluster cannot remember a request id, and the console must."""
+    """Region us is down, so the cluster cannot remember a request id, and the console must."""
     open_section(page, "Rebalance")
     press(page, "Abort")
     page.get_by_label("Reason").fill("see OPS-42")
@@ -104,5 +104,5 @@ def silent_router(page: Page) -> None:
     """That of eu is suspended, and that of us was stopped on purpose."""
     sees(page, re.compile("no router.*silent for"), "#region-eu")
     sees(page, "Callers that use it get no answer")
-    sees(page, re.compile("healthy.*No router has been heard from"), "#region-us")
+    sees(page, re.compile("healthy.*No router is known"), "#region-us")
     shoot(page, "silent-router")

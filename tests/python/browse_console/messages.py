@@ -81,7 +81,7 @@ def replay(page: Page) -> None:
     press(page, "Set the rate")
     sees(page, "500 a second")
     press(page, "Resume")
-    sees(page, "done39 of 39", "#replay h2")
+    sees(page, "done39 of 39", "#state")
 
 
 def failed_replay(page: Page, letter_id: str) -> None:

@@ -53,6 +53,9 @@ class Claim:
         try:
             with self._renewing(token, lease / RENEWALS_PER_LEASE):
                 value = work()
+                if inspect.iscoroutine(value):
+                    value.close()
+                    raise NothingHappened("the work must not be async")
         except Exception as error:
             if isinstance(error, NothingHappened) and not error._is_spent:
                 error._is_spent = True

@@ -1,6 +1,6 @@
 //! Each change as a pure edit of the topology.
 
-use std::{collections::BTreeMap, mem};
+use std::collections::BTreeMap;
 
 use homeward_proto::{
     Refusal,
@@ -17,6 +17,7 @@ pub(super) fn region_named<'a>(topology: &'a mut Topology, name: &str) -> Result
 
 /// Adding a region again sets its addresses and weight, so that an interrupted command can be repeated.
 pub(super) fn add_region(topology: &mut Topology, region: Region) -> Result<(), Refusal> {
+    check_pins_allow(topology, &region.name, region.weight)?;
     topology.regions.retain(|member| member.name != region.name);
     if topology.regions.len() >= MAX_REGIONS {
         return Err(Refusal::conflict(format!("a cluster has at most {MAX_REGIONS} regions")));
@@ -52,14 +53,21 @@ pub(crate) fn lose_region(topology: &mut Topology, name: &str) -> Result<(), Ref
 
 pub(super) fn set_weights(topology: &mut Topology, weights: &BTreeMap<String, f64>) -> Result<(), Refusal> {
     for (name, &weight) in weights {
-        let drains = mem::replace(&mut region_named(topology, name)?.weight, weight) > 0.0 && weight == 0.0;
-        if let Some((slot, _)) = topology.pins.iter().find(|&(_, region)| drains && region == name) {
-            return Err(Refusal::conflict(format!(
-                "slot {slot} is pinned to region {name}; unpin it to drain the region"
-            )));
-        }
+        check_pins_allow(topology, name, weight)?;
+        region_named(topology, name)?.weight = weight;
     }
     place_by_weight(topology)
+}
+
+/// A drain would leave the region's pinned slots behind.
+fn check_pins_allow(topology: &Topology, name: &str, weight: f64) -> Result<(), Refusal> {
+    let drains = weight == 0.0 && topology.region(name).is_some_and(|region| region.weight > 0.0);
+    match topology.pins.iter().find(|&(_, region)| drains && region == name) {
+        Some((slot, _)) => {
+            Err(Refusal::conflict(format!("slot {slot} is pinned to region {name}; unpin it to drain the region")))
+        }
+        None => Ok(()),
+    }
 }
 
 /// Changes this slot's wanted home and no other's.
@@ -128,6 +136,7 @@ mod tests {
         }
         assert!(drain(&mut topology, "ap").is_ok());
         assert!(drain(&mut topology, "eu").unwrap_err().message.contains("slot 2 is pinned"));
+        assert!(add_region(&mut topology, Region { weight: 0.0, ..region("eu") }).is_err());
     }
 
     #[test]

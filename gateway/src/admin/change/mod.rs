@@ -154,8 +154,8 @@ fn check_removable(survey: &Survey, name: &str) -> Result<(), Refusal> {
         .collect();
     if served_elsewhere.len() < Slot::COUNT {
         return refuse(format!(
-            "{} slots are served by no other region at this moment",
-            Slot::COUNT - served_elsewhere.len()
+            "no other region serves {} at this moment",
+            counted(Slot::COUNT - served_elsewhere.len(), "slot")
         ));
     }
     let unfinished = survey

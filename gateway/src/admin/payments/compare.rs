@@ -17,6 +17,7 @@ use homeward_proto::{
     levels,
     peer::{CommandFilter, Intent, Intents, Listing, ReadIntents},
     v1::{GetOrderRequest, ListOrdersRequest, Order, OrderStatus},
+    validation::Faults,
 };
 use homeward_runtime::telemetry::counter;
 use opentelemetry::metrics::Counter;
@@ -58,11 +59,11 @@ impl Comparer {
         request: &ComparePaymentsRequest,
         deadline: Instant,
     ) -> Result<ComparePaymentsResponse, Refusal> {
-        let since = request.since.and_then(|since| SystemTime::try_from(since).ok());
-        let since = since.ok_or_else(|| Refusal::invalid("since", "is required"))?;
-        let until = request.until.map(|until| SystemTime::try_from(until).ok().filter(|&until| until > since));
-        let until =
-            until.map(|until| until.ok_or_else(|| Refusal::invalid("until", "must be after since"))).transpose()?;
+        let mut faults = Faults::default();
+        let (since, until) = (faults.time("since", request.since), faults.time("until", request.until));
+        faults.unless(request.since.is_some(), "since", "is required");
+        faults.unless(since.zip(until).is_none_or(|(since, until)| until > since), "until", "must be after since");
+        let since = faults.finish_with(since)?;
         match request.page_token.strip_prefix(ORDERS_NEXT) {
             None => self.check_charges(Range { since, until }, &request.page_token, deadline).await,
             Some(token) => self.check_orders(Range { since, until }, token, deadline).await,
@@ -163,7 +164,7 @@ impl Comparer {
         Ok(self.ask_provider(read, deadline).await?.intents)
     }
 
-    /// Fails for an order that retention has deleted, unless that had failed.
+    /// `None` if the order is missing, or had failed and was then deleted. Any other deleted order is an error.
     async fn get_order(&self, tenant: &str, id: &str, deadline: Instant) -> Result<Option<Order>, Refusal> {
         let Some(id) = id.parse::<OrderId>().ok().filter(|_| !tenant.contains('\0')) else { return Ok(None) };
         let get = GetOrderRequest { tenant_id: tenant.to_owned(), order_id: id.to_string(), ..Default::default() };

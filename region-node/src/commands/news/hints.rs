@@ -52,7 +52,7 @@ impl Worker for HintCourier {
         if commands.accounts_followed_here().is_empty() {
             return Ok(Pass::IdleFor(until_next_tick(LOOK_EVERY)));
         }
-        let connect = || commands.database.letter_connection();
+        let connect = || commands.database.background_connection();
         let due =
             provider_events::take_due(&mut connect().await?, &mut self.head, HINTS_PER_PASS as i64, LEASE).await?;
         let results = join_all(due.iter().map(|(account, hint)| commands.deliver_hint(account, hint))).await;
@@ -92,7 +92,7 @@ impl Commands {
             let refreshed = self.homes.call(order.slot(), refresh, Instant::now() + DELIVER_WITHIN).await?;
             Ok::<_, Refusal>(refreshed.order)
         };
-        // It may be any program's intent, so it is not hurried.
+        // `Processing` selects the slow retry, because the intent may belong to another program.
         let later = |why: String| Refusal::new(Reason::Processing, why);
         if let Some(order) = refresh(order.map_err(|error| later(error.to_string()))?).await? {
             return Ok(Some(order));

@@ -53,13 +53,13 @@ impl Poller {
     async fn read_page(&self, account: String) -> anyhow::Result<bool> {
         let (commands, job) = (&self.commands, job_of(&account));
         let database = &commands.database;
-        let taken = provider_events::take_job(&mut database.letter_connection().await?, &job, self.every).await?;
+        let taken = provider_events::take_job(&mut database.background_connection().await?, &job, self.every).await?;
         let Some(position) = taken else { return Ok(false) };
         let overlap = LONGEST_OVERLAP.min(self.every * READINGS_OVERLAPPED);
         let since = position.listed_until.duration_since(UNIX_EPOCH).unwrap_or_default().saturating_sub(overlap);
         let page = async { commands.account(&account)?.list_events(since.as_secs(), &position.cursor).await };
         let (hints, cursor) = page.await.with_context(|| format!("cannot list the events of account {account:?}"))?;
-        let (is_last, mut connection) = (cursor.is_empty(), database.letter_connection().await?);
+        let (is_last, mut connection) = (cursor.is_empty(), database.background_connection().await?);
         let due_in = if is_last { self.every } else { Duration::ZERO };
         provider_events::store_page(
             &mut connection,
@@ -87,7 +87,7 @@ impl Worker for Poller {
         let pages = stream::iter(accounts).map(|account| self.read_page(account));
         // One account's trouble holds up no other.
         let pages: Vec<_> = pages.buffer_unordered(ACCOUNTS_AT_ONCE).collect().await;
-        let connection = &mut self.commands.database.letter_connection().await?;
+        let connection = &mut self.commands.database.background_connection().await?;
         METRICS.provider_events_lag.record(provider_events::lag(connection, &jobs).await?, &[]);
         provider_events::prune(connection, &mut self.done_hints, PRUNE_AT_ONCE, KEEP_HINTS).await?;
         let more = pages.into_iter().collect::<anyhow::Result<Vec<_>>>()?;

@@ -37,8 +37,13 @@ impl Timers {
             let now = SystemTime::now();
             // The database's clock may be ahead of this one.
             let next = next_check(&order, now, self.commands.hold_warning).map(|next| next.max(now + LOOK_EVERY));
-            payment_checks::reschedule(&mut self.commands.database.letter_connection().await?, id, order.version, next)
-                .await?;
+            payment_checks::reschedule(
+                &mut self.commands.database.background_connection().await?,
+                id,
+                order.version,
+                next,
+            )
+            .await?;
         }
         Ok(())
     }
@@ -53,7 +58,7 @@ impl Worker for Timers {
             return Ok(Pass::IdleFor(until_next_tick(LOOK_EVERY)));
         }
         let due = payment_checks::take_due(
-            &mut self.commands.database.letter_connection().await?,
+            &mut self.commands.database.background_connection().await?,
             &mut self.head,
             ORDERS_PER_PASS as i64,
             LEASE,

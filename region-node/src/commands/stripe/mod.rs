@@ -96,13 +96,15 @@ fn is_name(text: &str) -> bool {
 /// By account. No error quotes a value, which may be a secret.
 fn bearers_in(settings: &PaymentSettings) -> anyhow::Result<BTreeMap<String, HeaderValue>> {
     let bearer = |setting: &str, secret: &str| {
+        ensure!(!secret.trim().is_empty(), "`{setting}` has an empty key");
         let mut bearer = HeaderValue::try_from(format!("Bearer {}", secret.trim()))
             .with_context(|| format!("`{setting}` is not one line of text"))?;
         bearer.set_sensitive(true);
         anyhow::Ok(bearer)
     };
     let mut bearers = BTreeMap::new();
-    if let Some(secret) = &settings.payments_secret {
+    // A template leaves the variable empty.
+    if let Some(secret) = settings.payments_secret.as_ref().filter(|secret| !secret.trim().is_empty()) {
         bearers.insert(String::new(), bearer("payments_secret", secret)?);
     }
     for entry in settings.payments_account.iter().filter(|entry| !entry.trim().is_empty()) {

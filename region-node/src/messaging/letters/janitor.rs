@@ -106,7 +106,7 @@ impl Worker for Janitor {
     async fn run_once(&mut self) -> anyhow::Result<Pass> {
         let letters = self.letters.clone();
         let Some(topology) = letters.membership.topology() else { return Ok(Pass::IdleFor(NOT_READY_REST)) };
-        let connection = &mut letters.database.letter_connection().await?;
+        let connection = &mut letters.database.background_connection().await?;
         if Instant::now() >= self.next_count {
             let (start, depths) = (Instant::now(), count(connection, &topology).await);
             self.next_count = next_count(start);

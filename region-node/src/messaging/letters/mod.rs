@@ -76,7 +76,7 @@ impl Letters {
 
     pub(crate) async fn scan(&self, scan: ScanLetters) -> Result<ScannedLetters, CallError> {
         let before = parse_optional_id(&scan.before_id)?;
-        let found = store::letter_scans::scan(&mut self.database.letter_connection().await?, &scan, before).await?;
+        let found = store::letter_scans::scan(&mut self.database.background_connection().await?, &scan, before).await?;
         Ok(ScannedLetters { node_version: NODE_VERSION.to_owned(), ..found })
     }
 
@@ -100,7 +100,7 @@ impl Letters {
         let slots_of = |ids: &[LetterId]| ids.iter().map(|id| id.slot().into()).collect::<Vec<_>>();
         let (mut done, give_up) = (DiscardedLetters::default(), deadline.min(Instant::now() + WAIT_FOR_SLOT));
         loop {
-            let mut connection = self.database.letter_connection().await?;
+            let mut connection = self.database.background_connection().await?;
             connection.begin().await?;
             let served = store::slots::fence(&mut connection, &slots_of(&waiting)).await?;
             let ready: Vec<_> = waiting.extract_if(.., |id| served.contains(&id.slot().into())).collect();
@@ -133,7 +133,7 @@ impl Letters {
     }
 
     async fn letter(&self, id: LetterId) -> Result<StoreLetter, CallError> {
-        let found = store::letters::get(&mut self.database.letter_connection().await?, id).await??;
+        let found = store::letters::get(&mut self.database.background_connection().await?, id).await??;
         Ok(found.ok_or_else(|| Refusal::new(Reason::NotFound, format!("there is no dead letter {id}")))?)
     }
 

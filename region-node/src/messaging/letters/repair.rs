@@ -109,7 +109,8 @@ impl Letters {
         if let Some(old_key) =
             Queued::key_of(original).filter(|old_key| Queued::key_of(&heading).as_ref() != Some(old_key))
         {
-            let record = store::keys::look_up(&mut self.database.letter_connection().await?, &old_key).await??.record;
+            let record =
+                store::keys::look_up(&mut self.database.background_connection().await?, &old_key).await??.record;
             let state = record.map_or(KeyState::NotSeen, |record| record.state);
             // Such a key is scoped to its order, and cannot be sealed. Its order's id was wrong.
             let only_mends_its_order = state == KeyState::NotSeen

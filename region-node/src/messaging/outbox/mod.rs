@@ -62,7 +62,7 @@ impl Outbox {
 
     pub(crate) async fn report(&self) -> Result<OutboxReport, StoreError> {
         let (topology, mut connection) =
-            (self.membership.topology().unwrap_or_default(), self.database.letter_connection().await?);
+            (self.membership.topology().unwrap_or_default(), self.database.background_connection().await?);
         Ok(OutboxReport { backlogs: store::backlogs::count(&mut connection, &topology).await? })
     }
 }

@@ -89,7 +89,7 @@ impl Replays {
     pub(crate) async fn get(&self, request: GetReplayRequest) -> Result<GetReplayResponse, CallError> {
         let (id, after) = (parse_id(&request.id)?, parse_optional_id(&request.page_token)?);
         let limit = if request.with_items { ITEMS_PER_PAGE } else { 0 };
-        let mut connection = self.database.letter_connection().await?;
+        let mut connection = self.database.background_connection().await?;
         connection.begin_snapshot().await?;
         let replay = store::replays::get(&mut connection, id).await?;
         let results = match request.only_failed {
@@ -105,7 +105,7 @@ impl Replays {
 
     pub(crate) async fn scan(&self, scan: ScanReplays) -> Result<ScannedReplays, CallError> {
         let before = parse_optional_id(&scan.before_id)?;
-        let mut found = store::replays::scan(&mut self.database.letter_connection().await?, &scan, before).await?;
+        let mut found = store::replays::scan(&mut self.database.background_connection().await?, &scan, before).await?;
         for replay in &mut found.replays {
             replay.history.clear();
             replay.groups.clear();
@@ -164,7 +164,7 @@ impl Worker for Replayer {
         }
         let holder = Uuid::new_v4();
         let taken = store::replays::take_due(
-            &mut self.replays.database.letter_connection().await?,
+            &mut self.replays.database.background_connection().await?,
             &mut self.head,
             holder,
             LEASE,

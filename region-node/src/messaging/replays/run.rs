@@ -68,7 +68,7 @@ impl Run {
     pub(super) async fn while_leased(mut self, holder: Uuid) -> Result<(), CallError> {
         let (replays, id) = (self.replays.clone(), self.id);
         let renew = async || {
-            store::replays::renew_lease(&mut replays.database.letter_connection().await?, id, holder, LEASE).await
+            store::replays::renew_lease(&mut replays.database.background_connection().await?, id, holder, LEASE).await
         };
         let keep_lease = async {
             // One miss may be a freeze, or a pause whose last results are still to be stored.
@@ -91,7 +91,8 @@ impl Run {
         let mut replay = self.store(Step::default(), false).await?;
         // After a pause and a quick resume, the batch is another run's.
         while replay.is_active()
-            && store::replays::renew_lease(&mut replays.database.letter_connection().await?, id, holder, LEASE).await?
+            && store::replays::renew_lease(&mut replays.database.background_connection().await?, id, holder, LEASE)
+                .await?
         {
             let plan = replay.plan.clone().unwrap_or_default();
             let _sharing = (plan.rate == 0).then(|| replays.membership.traffic.count_replay());
@@ -100,7 +101,7 @@ impl Run {
                 _ => (ReplayResult::Rehearsed, plan.batch_size),
             };
             let items = store::replays::items(
-                &mut replays.database.letter_connection().await?,
+                &mut replays.database.background_connection().await?,
                 id,
                 self.after,
                 ReplayResult::Pending..=up_to,

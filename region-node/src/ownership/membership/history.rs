@@ -1,5 +1,8 @@
 //! Noticing that the database has gone back in time, before anything is served from it.
 //!
+//! A mark identifies one heartbeat of a node. A life is one run of one node. The era rises when a loss is accepted.
+//! A witness is another region that has seen a mark.
+//!
 //! There are three kinds of evidence. A running node holds the database to its own last mark, and a new server also to
 //! the receipts of its commits since that mark. A node that has just started has neither, so it fetches the marks that
 //! the other regions have heard. And after the promotion of an asynchronous standby, the region waits until every node

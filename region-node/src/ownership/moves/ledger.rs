@@ -1,4 +1,4 @@
-//! The only way that a slot's row changes: lock, read, `step`, write, commit.
+//! How a slot's row changes: lock, read, `step`, write, commit. Only a loss or a repair uses `overrule` instead.
 
 use homeward_handoff::{Event, step};
 use homeward_proto::peer::SlotState;

@@ -1,4 +1,4 @@
-//! Moving slots toward their wanted homes. `domain::handoff` has the rules; this has the I/O.
+//! Moving slots toward their wanted homes. `homeward_handoff` has the rules; this has the I/O.
 //!
 //! Everything is driven from the `slots` table, so a crash at any point leaves work that some worker finds:
 //!

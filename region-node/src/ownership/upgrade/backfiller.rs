@@ -38,7 +38,7 @@ impl Backfiller {
         if stamp.is_none() || stamp == self.all_done_at {
             return Ok(membership.rest().await);
         }
-        let (mut connection, start) = (database.letter_connection().await?, Instant::now());
+        let (mut connection, start) = (database.background_connection().await?, Instant::now());
         if self.current.is_none() {
             self.current = store::backfills::next(&mut connection).await?;
         }

@@ -27,7 +27,7 @@ pub(crate) struct Save {
     /// When to ask the provider about the order, although no event has come.
     pub(crate) check_time: Option<SystemTime>,
     pub(crate) key_retention: Duration,
-    /// The database's.
+    /// The database's level, or the order's if that is higher.
     pub(crate) level: u32,
 }
 
