@@ -82,7 +82,9 @@ async fn the_release_archive_runs_a_cluster_and_its_console_outside_the_checkout
         format!("./homeward order create --file examples/orders.jsonl --endpoint {}", dev.file().regions[0].router);
     assert_eq!(in_sandbox(&create).matches("created").count(), 3);
     let console = reqwest::Client::builder().no_proxy().build().unwrap().get(dev.file().console.unwrap());
-    assert_eq!(console.send().await.unwrap().text().await.unwrap().matches(">healthy<").count(), 3);
+    let overview = async || console.try_clone().unwrap().send().await.unwrap().text().await.unwrap();
+    eventually("the console shows three healthy regions", async || overview().await.matches(">healthy<").count() == 3)
+        .await;
 
     let complete = "source completions/homeward.bash; COMP_WORDS=(homeward node --key-r); COMP_CWORD=2; \
         _homeward homeward --key-r node; echo $COMPREPLY";

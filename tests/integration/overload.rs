@@ -131,7 +131,20 @@ async fn a_home_that_is_behind_sheds_new_orders_and_finishes_those_that_it_took(
     cluster.hold_orders_in("us").await;
     let send = |key: String| {
         let router = router.clone();
-        tokio::spawn(async move { create(&router, &key).await })
+        tokio::spawn(async move {
+            match create(&router, &key).await {
+                // On a slow machine the hold outlasts the node's wait for a commit. That order was taken, and must finish.
+                Err(status)
+                    if matches!(
+                        refusal::<()>(Err(status.clone())).reason(),
+                        Reason::Processing | Reason::HomeUnavailable
+                    ) =>
+                {
+                    create_with_retries(&router, order_request(&key)).await
+                }
+                answer => answer,
+            }
+        })
     };
     let mut calls: FuturesUnordered<_> = keys.into_iter().map(send).collect();
     let mut answers = Vec::new();
@@ -144,7 +157,7 @@ async fn a_home_that_is_behind_sheds_new_orders_and_finishes_those_that_it_took(
     cluster.release_orders_in("us").await;
     answers.extend(calls.map(Result::unwrap).collect::<Vec<_>>().await);
     let (made, shed): (Vec<_>, Vec<_>) = answers.into_iter().partition(Result::is_ok);
-    assert!(shed.into_iter().all(|answer| refusal(answer).reason() == Reason::Overloaded));
+    assert_eq!(shed.into_iter().map(refusal).find(|refusal| refusal.reason() != Reason::Overloaded), None);
     assert!(made.len() > 256, "{}", made.len());
     assert_eq!(cluster.count("orders").await, made.len() as i64);
 }

@@ -28,7 +28,7 @@ use crate::{
     overlap::OverlapWatch,
 };
 
-const SAY_GOODBYE_WITHIN: Duration = Duration::from_millis(500);
+const SAY_GOODBYE_WITHIN: Duration = Duration::from_secs(1);
 
 /// A cheap handle to the cluster.
 #[derive(Clone)]

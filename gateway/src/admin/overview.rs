@@ -35,10 +35,11 @@ pub(super) async fn overview(homes: &Homes) -> GetOverviewResponse {
     }
 }
 
-/// A router is silent only if no node has heard it.
+/// Of each router, the last that any node has heard.
 fn routers(answers: &[RecentCalls]) -> Vec<RouterStatus> {
     let mut routers: Vec<_> = answers.iter().flat_map(|answer| answer.routers.clone()).collect();
-    routers.sort_by_key(|router| (router.region.clone(), router.address.clone(), router.silent_seconds));
+    routers
+        .sort_by_key(|router| (router.region.clone(), router.address.clone(), router.silent_seconds, !router.stopped));
     routers.dedup_by_key(|router| (router.region.clone(), router.address.clone()));
     routers
 }

@@ -21,9 +21,21 @@ const REMEMBER_REPLACED_FOR: Duration = Duration::from_mins(10);
 const REMEMBER_LAST_FOR: Duration = Duration::from_hours(24);
 const MAX_ROUTERS: usize = 1024;
 
-/// By region and address, with when each was last heard.
+/// By region and address.
 #[derive(Default)]
-pub(crate) struct Routers(Mutex<BTreeMap<[String; 2], (Server, Instant)>>);
+pub(crate) struct Routers(Mutex<BTreeMap<[String; 2], LastProbe>>);
+
+struct LastProbe {
+    router: Server,
+    time: Instant,
+    is_stopping: bool,
+}
+
+impl LastProbe {
+    fn is_recent(&self) -> bool {
+        self.time.elapsed() < SILENT_AFTER
+    }
+}
 
 impl Routers {
     /// `known` is what earlier probes on the same stream have shown of its sender.
@@ -45,39 +57,37 @@ impl Routers {
         };
         let (name, mut all) = ([router.region.clone(), address.clone()], self.0.lock());
         if all.len() >= MAX_ROUTERS {
-            all.retain(|_, (_, heard)| heard.elapsed() < SILENT_AFTER);
+            all.retain(|_, last| last.is_recent());
         }
-        if probe.router_is_stopping {
-            all.remove(&name);
-        } else if all.len() < MAX_ROUTERS {
-            all.insert(name, (Server { role: "router".to_owned(), address, ..router.clone() }, Instant::now()));
+        if all.len() < MAX_ROUTERS {
+            let router = Server { role: "router".to_owned(), address, ..router.clone() };
+            all.insert(name, LastProbe { router, time: Instant::now(), is_stopping: probe.router_is_stopping });
         }
     }
 
-    /// Those that are not silent.
+    /// Those that are running.
     pub(crate) fn recent(&self) -> Vec<Server> {
         let all = self.0.lock();
-        all.values().filter(|(_, heard)| heard.elapsed() < SILENT_AFTER).map(|(router, _)| router.clone()).collect()
+        all.values().filter(|last| last.is_recent() && !last.is_stopping).map(|last| last.router.clone()).collect()
     }
 
     pub(crate) fn statuses(&self) -> Vec<RouterStatus> {
         let served: BTreeSet<_> = self.recent().into_iter().map(|router| router.region).collect();
-        let mut all = self.0.lock();
-        all.retain(|_, (router, heard)| {
-            heard.elapsed()
-                < match () {
-                    // Release 1 does not say that it is stopping, so each upgrade would leave a false alarm.
-                    () if router.newest_level == levels::FIRST => SILENT_AFTER,
-                    () if served.contains(&router.region) => REMEMBER_REPLACED_FOR,
-                    () => REMEMBER_LAST_FOR,
-                }
-        });
-        let status = |(router, heard): &(Server, Instant)| RouterStatus {
-            region: router.region.clone(),
-            address: router.address.clone(),
-            release: router.release.clone(),
-            silent_seconds: if heard.elapsed() < SILENT_AFTER { 0 } else { heard.elapsed().as_secs() as u32 },
+        let remember_for = |router: &Server| match () {
+            // Release 1 does not say that it is stopping, so each upgrade would leave a false alarm.
+            () if router.newest_level == levels::FIRST => SILENT_AFTER,
+            () if served.contains(&router.region) => REMEMBER_REPLACED_FOR,
+            () => REMEMBER_LAST_FOR,
         };
+        let status = |last: &LastProbe| RouterStatus {
+            region: last.router.region.clone(),
+            address: last.router.address.clone(),
+            release: last.router.release.clone(),
+            silent_seconds: if last.is_recent() { 0 } else { last.time.elapsed().as_secs() as u32 },
+            stopped: last.is_stopping,
+        };
+        let mut all = self.0.lock();
+        all.retain(|_, last| last.time.elapsed() < remember_for(&last.router));
         all.values().map(status).collect()
     }
 }
@@ -89,22 +99,26 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn a_silent_router_is_shown_unless_it_said_goodbye_or_was_replaced_long_ago() {
+    async fn a_router_that_is_gone_is_shown_until_it_has_long_been_replaced() {
         let routers = Routers::default();
         let hear = |router_port, router_is_stopping| {
             let router = Some(Server { region: "us".into(), newest_level: levels::NEWEST, ..Server::default() });
             let probe = Describe { router, router_port, router_is_stopping, ..Describe::default() };
             routers.hear(&probe, ([10, 0, 0, 1].into(), levels::NEWEST), &mut None);
         };
-        let shown =
-            || Vec::from_iter(routers.statuses().iter().map(|it| format!("{} {}", it.address, it.silent_seconds)));
+        let shown = || {
+            Vec::from_iter(
+                routers.statuses().iter().map(|it| format!("{} {} {}", it.address, it.silent_seconds, it.stopped)),
+            )
+        };
         hear(1, false);
         hear(2, false);
-        assert_eq!(shown(), ["10.0.0.1:1 0", "10.0.0.1:2 0"]);
+        assert_eq!(shown(), ["10.0.0.1:1 0 false", "10.0.0.1:2 0 false"]);
         hear(2, true);
         advance(Duration::from_hours(1)).await;
-        assert_eq!((shown(), routers.recent()), (vec!["10.0.0.1:1 3600".to_owned()], Vec::new()));
+        assert_eq!(shown(), ["10.0.0.1:1 3600 false", "10.0.0.1:2 3600 true"]);
+        assert_eq!(routers.recent(), []);
         hear(3, false);
-        assert_eq!(shown(), ["10.0.0.1:3 0"]);
+        assert_eq!(shown(), ["10.0.0.1:3 0 false"]);
     }
 }

@@ -61,15 +61,18 @@ pub(super) async fn show(operator: Operator) -> Page {
 }
 
 fn is_silent(router: &RouterStatus) -> bool {
-    router.silent_seconds > 0
+    router.silent_seconds > 0 && !router.stopped
 }
 
 fn card(region: &RegionStatus, its_routers: &[&RouterStatus], colour: &str) -> Markup {
-    let silent = its_routers.iter().filter(|router| is_silent(router)).count();
     let health = match () {
         () if !region.healthy => "down",
-        () if silent > 0 && silent == its_routers.len() => "no router",
-        () if silent > 0 || region.nodes.iter().any(|node| !node.healthy) => "degraded",
+        () if !its_routers.is_empty() && its_routers.iter().all(|router| router.stopped || is_silent(router)) => {
+            "no router"
+        }
+        () if its_routers.iter().any(|router| is_silent(router)) || region.nodes.iter().any(|node| !node.healthy) => {
+            "degraded"
+        }
         () => "healthy",
     };
     html! {
@@ -110,6 +113,8 @@ fn routers(routers: &[&RouterStatus]) -> Markup {
                 span { "Router " code { (router.address) } }
                 @if is_silent(router) {
                     span.problem { "silent for " (seconds(router.silent_seconds)) }
+                } @else if router.stopped {
+                    span.muted { "stopped " (seconds(router.silent_seconds)) " ago" }
                 } @else {
                     span { (router.release) }
                 }

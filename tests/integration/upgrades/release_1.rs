@@ -20,7 +20,17 @@ fn every_command_flag_and_variable_is_still_there_and_no_more_is_required() {
     command_line(&[], &mut today);
     let recorded = fs::read_to_string(format!("{FILES}/command-line.txt")).unwrap();
     assert!(recorded.contains("homeward node HOMEWARD_DATABASE_URL"));
-    assert_eq!(recorded.lines().filter(|line| !today.contains(*line)).collect::<Vec<_>>(), [""; 0]);
+    // A flag that was required may have become optional.
+    let with_one_flag_less = |usage: &str| {
+        let words: Vec<_> = usage.split(' ').collect();
+        let flags =
+            (0..words.len() - 1).filter(|&place| usage.starts_with("Usage: ") && words[place].starts_with("--"));
+        flags.map(|place| [&words[..place], &words[place + 2..]].concat().join(" ")).any(|usage| today.contains(&usage))
+    };
+    assert_eq!(
+        recorded.lines().filter(|line| !today.contains(*line) && !with_one_flag_less(line)).collect::<Vec<_>>(),
+        [""; 0]
+    );
 }
 
 /// The path of the first thing in `old` that `new` lacks or has changed.

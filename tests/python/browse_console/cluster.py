@@ -104,5 +104,5 @@ def silent_router(page: Page) -> None:
     """That of eu is suspended, and that of us was stopped on purpose."""
     sees(page, re.compile("no router.*silent for"), "#region-eu")
     sees(page, "Callers that use it get no answer")
-    sees(page, re.compile("healthy.*No router is known"), "#region-us")
+    sees(page, re.compile("no router.*stopped"), "#region-us")
     shoot(page, "silent-router")
