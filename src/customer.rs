@@ -106,6 +106,7 @@ async fn erase(
         allow_partial: true,
         ..ListOrdersRequest::default()
     };
+    remote.check_understood([&theirs]).await?;
     let found = remote.answer(remote.orders().await?.list_orders(theirs).await)?;
     if step.dry_run {
         return remote.show(&found, |found| Irreversible::only_planned(&plan(found)));

@@ -66,6 +66,7 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<()> {
             let [order_id, command] = [order, command].map(Option::unwrap_or_default);
             let is_for_create = order_id.is_empty();
             let request = LookupKeyRequest { tenant_id: tenant, idempotency_key: key, order_id, command };
+            remote.check_understood([&request]).await?;
             remote.show(&remote.answer(remote.orders().await?.lookup_key(request).await)?, |key| {
                 lookup_in_words(key, is_for_create)
             })
@@ -87,6 +88,7 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<()> {
         Command::Mint { tenant, count, region, with_references, remote } => {
             let request =
                 MintKeysRequest { tenant_id: tenant, count, region: region.unwrap_or_default(), with_references };
+            remote.check_understood([&request]).await?;
             remote.show(&remote.answer(remote.orders().await?.mint_keys(request).await)?, |minted| {
                 let line = |(index, key): (usize, &String)| match minted.client_references.get(index) {
                     Some(reference) => format!("{key} {reference}"),

@@ -4,7 +4,10 @@ use std::{env, path::PathBuf, time::Duration};
 
 use anyhow::anyhow;
 use homeward_proto::{
-    Refusal, admin::admin_service_client::AdminServiceClient, v1::order_service_client::OrderServiceClient,
+    Refusal,
+    admin::{FindCommandsRequest, admin_service_client::AdminServiceClient},
+    levels,
+    v1::order_service_client::OrderServiceClient,
 };
 use homeward_runtime::{Authorized, Credentials};
 use nix::unistd::{Uid, User};
@@ -95,6 +98,20 @@ impl Remote {
 
     pub(crate) async fn admin(&self) -> anyhow::Result<AdminServiceClient<Authorized>> {
         Ok(AdminServiceClient::new(self.connect().await?))
+    }
+
+    /// Fails if one of these has a field that a server of release 1 would drop, and this server is one.
+    pub(crate) async fn check_understood<'a, T: Name + 'a>(
+        &self,
+        requests: impl IntoIterator<Item = &'a T>,
+    ) -> anyhow::Result<()> {
+        let mut verdicts = requests.into_iter().map(|it| levels::admit_fields::<T>(&it.encode_to_vec(), levels::FIRST));
+        let Some(too_new) = verdicts.find_map(Result::err) else { return Ok(()) };
+        // A later release refuses this empty request at once, whatever the token.
+        match self.admin().await?.find_commands(FindCommandsRequest::default()).await {
+            Err(status) if status.code() == Code::Unimplemented => self.answer(Err(too_new.into())),
+            _ => Ok(()),
+        }
     }
 
     async fn connect(&self) -> anyhow::Result<Authorized> {

@@ -104,7 +104,8 @@ pub fn admit_call(call: &Call, level: u32) -> Result<(), Refusal> {
     admit_fields::<ExchangeRequest>(&bytes, level)
 }
 
-pub(crate) fn admit_fields<T: Name>(bytes: &[u8], level: u32) -> Result<(), Refusal> {
+/// `bytes` is an encoded `T`.
+pub fn admit_fields<T: Name>(bytes: &[u8], level: u32) -> Result<(), Refusal> {
     let Some(message) = (level < NEWEST).then(descriptors::of::<T>).flatten() else { return Ok(()) };
     match strict::check(bytes, &message, &|name| !OF_LEVEL_2.contains(name)) {
         Err(Unreadable::Unknown(newer)) => Err(pending(&newer.to_string(), level)),

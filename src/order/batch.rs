@@ -35,7 +35,7 @@ pub(super) type Line<T> = (usize, Result<T, Refusal>);
 type Client = OrderServiceClient<Authorized>;
 
 /// A request that makes an order. The answers to both kinds have the same fields.
-pub(super) trait NewOrder: Clone {
+pub(super) trait NewOrder: prost::Name + Clone {
     fn key(&self) -> &str;
     async fn send(self, client: &mut Client) -> Result<CreateOrderResponse, Status>;
 }
@@ -71,10 +71,12 @@ struct Totals {
 
 /// `made` is what to call a line that is no replay.
 pub(super) async fn send_all<T: NewOrder>(
-    lines: impl ExactSizeIterator<Item = Line<T>>,
+    lines: impl Iterator<Item = Line<T>>,
     made: &str,
     remote: &Remote,
 ) -> anyhow::Result<()> {
+    let lines = Vec::from_iter(lines);
+    remote.check_understood(lines.iter().flat_map(|(_, request)| request)).await?;
     let client = remote.orders().await?;
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} orders, {per_sec:0}, {eta} left")?;
     let (bar, mut totals) = (ProgressBar::new(lines.len() as u64).with_style(style), Totals::default());

@@ -100,6 +100,7 @@ pub(super) async fn run(command: Command) -> anyhow::Result<()> {
             let (status, tracking) = (status.into(), tracking.unwrap_or_default());
             let request =
                 UpdateOrderStatusRequest { tenant_id: tenant, idempotency_key: key, order_id, status, tracking };
+            remote.check_understood([&request]).await?;
             let response = remote.answer(remote.orders().await?.update_order_status(request).await)?;
             remote.show(&response, |response| in_words(response.order.as_ref(), response.replayed))
         }

@@ -75,7 +75,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
 
 impl Args {
     async fn create_one(&self, request: CreateOrderRequest) -> anyhow::Result<()> {
-        let response = self.remote.answer(self.remote.orders().await?.create_order(self.apply_to(request)).await)?;
+        let request = self.apply_to(request);
+        self.remote.check_understood([&request]).await?;
+        let response = self.remote.answer(self.remote.orders().await?.create_order(request).await)?;
         self.remote.show(&response, |response| {
             let what = if response.replayed { "Replayed by" } else { "Created in" };
             format!(

@@ -124,6 +124,7 @@ impl Args {
 
     /// Says how many orders it has written.
     async fn write_to(&self, out: impl Write) -> anyhow::Result<u64> {
+        self.remote.check_understood([&self.filter.request()]).await?;
         let (client, mut out) = (self.remote.orders().await?, BufWriter::new(out));
         let ask = |page_token| {
             let request = ListOrdersRequest { page_size: PAGE_SIZE, page_token, ..self.filter.request() };

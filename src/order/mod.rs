@@ -80,6 +80,7 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<()> {
         Command::List { filter, allow_partial, page_size, page_token, remote } => {
             let page_token = page_token.unwrap_or_default();
             let request = ListOrdersRequest { page_size, page_token, allow_partial, ..filter.request() };
+            remote.check_understood([&request]).await?;
             remote.show(&remote.answer(remote.orders().await?.list_orders(request).await)?, page_in_words)
         }
     }

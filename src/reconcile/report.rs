@@ -37,6 +37,7 @@ pub(super) async fn run(Args { since, until, csv, remote }: Args) -> anyhow::Res
     let (since, until) = (Some(since.into()), until.map(Into::into));
     let (mut admin, mut report, progress) =
         (remote.admin().await?, ComparePaymentsResponse::default(), ProgressBar::new_spinner());
+    remote.check_understood([&ComparePaymentsRequest { until, ..Default::default() }]).await?;
     let mut seen = HashSet::new();
     loop {
         let page = remote.answer(

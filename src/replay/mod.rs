@@ -185,6 +185,7 @@ impl Create {
             request_id: self.request_id,
             ..request
         };
+        remote.check_understood([&request]).await?;
         let created = admin.create_replay(request).await;
         let is_unsure = !has_request_id && created.as_ref().is_err_and(|status| !is_final(status));
         let advice =
@@ -224,6 +225,7 @@ impl Status {
         let mut admin = remote.admin().await?;
         let bar = ProgressBar::new(0).with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {msg}")?);
         let request = GetReplayRequest { id, with_items: messages || failed, only_failed: failed, page_token };
+        remote.check_understood([&request]).await?;
         let status: GetReplayResponse = loop {
             let status = remote.answer(admin.get_replay(request.clone()).await)?;
             let Some(replay) = status.replay.as_ref().filter(|replay| watch && replay.is_active()) else {

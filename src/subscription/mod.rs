@@ -186,6 +186,7 @@ impl Target {
         consent.ask(&format!("Subscription {}: {}", printable(name), printable_lines(plan)), "Go ahead?")?;
         let request =
             ChangeSubscriptionRequest { change: Some(change), reason: why.reason.clone(), ..Default::default() };
+        remote.check_understood([&request]).await?;
         remote.answer(remote.admin().await?.change_subscription(request).await)
     }
 }

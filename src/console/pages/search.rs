@@ -90,6 +90,12 @@ impl Findings {
         ] {
             self.note_order(reading, operator.admin().get_timeline(request).await.map(Response::into_inner));
         }
+        if operator.status.permissions.is_none() {
+            // It would drop the filter, and list every order.
+            return self.doubt(
+                "The server that answers runs release 1, which cannot search by customer or payment.".to_owned(),
+            );
+        }
         let many = || ListOrdersRequest { tenant_id: tenant_id(), allow_partial: true, ..Default::default() };
         for (reading, request) in [
             ("a provider reference", ListOrdersRequest { provider_reference: text(), ..many() }),

@@ -95,6 +95,12 @@ async fn every_server_is_replaced_and_a_region_goes_back_and_forward() {
     let shop = Shop::open().await;
     let cluster = &shop.cluster;
     assert!(cluster.refused("upgrade status").await.contains("runs an earlier release"));
+    let hold =
+        "order create --key k --customer c --currency USD --item tea:1:1 --payment-method pm_card_visa --capture-later";
+    for would_be_dropped in ["order list --customer nobody", "order export --since 1h", hold] {
+        assert!(cluster.refused(&format!("{would_be_dropped} --tenant acme")).await.contains("UPGRADE_PENDING"));
+    }
+    assert!(cluster.refused("audit --text ticket").await.contains("runs release 1"));
     shop.upgrade(shop.servers_of("ap")).await;
     let warnings = cluster.operate("status").await["warnings"].to_string();
     assert!(
