@@ -9,7 +9,7 @@ use homeward_testbed::{
 use prost::Message;
 use serde_json::Value;
 
-use crate::harness::{TENANT, TestCluster, create_with_retries, eventually, fresh_key, paid_request, text};
+use crate::harness::{TENANT, TestCluster, create_with_retries, eventually, fresh_key, in_burst, paid_request, text};
 
 impl TestCluster {
     pub(crate) async fn assert_columns_match_documents(&self) {
@@ -110,7 +110,8 @@ async fn payments_share_commits_and_one_whose_order_is_locked_holds_up_no_other(
     let ship =
         UpdateOrderStatusRequest { tenant_id, idempotency_key, status, order_id: String::new(), ..Default::default() };
     let ship = async |order_id| {
-        router.clone().update_order_status(UpdateOrderStatusRequest { order_id, ..ship.clone() }).await
+        let request = UpdateOrderStatusRequest { order_id, ..ship.clone() };
+        in_burst(async || router.clone().update_order_status(request.clone()).await).await
     };
     assert_eq!(join_all(ids.into_iter().map(ship)).await.iter().flatten().count(), ORDERS - 1);
 }

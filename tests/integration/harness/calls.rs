@@ -43,14 +43,20 @@ pub(crate) async fn create(client: &OrderServiceClient<Channel>, key: &str) -> R
     client.clone().create_order(order_request(key)).await.map(Response::into_inner)
 }
 
-/// One attempt that reaches its home. On a busy machine, a router may shed part of a burst before it sends that on.
 pub(crate) async fn create_in_burst(
     client: &OrderServiceClient<Channel>,
     key: &str,
 ) -> Result<CreateOrderResponse, Status> {
+    in_burst(|| create(client, key)).await
+}
+
+/// One attempt that reaches its home. On a busy machine, a router may shed part of a burst before it sends that on.
+pub(crate) async fn in_burst<T, Call: Future<Output = Result<T, Status>>>(
+    call: impl Fn() -> Call,
+) -> Result<T, Status> {
     let mut answer = Err(Status::unknown("not sent"));
     eventually("the router sends the call on", async || {
-        answer = create(client, key).await;
+        answer = call().await;
         !answer.as_ref().is_err_and(|status| status.message().starts_with("too many calls are waiting for region"))
     })
     .await;

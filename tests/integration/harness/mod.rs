@@ -28,7 +28,8 @@ mod wait;
 
 pub(crate) use broker::{Broker, create_command, envelope};
 pub(crate) use calls::{
-    TENANT, channel, create, create_in_burst, create_with_retries, fresh_key, order_request, refusal, with_retries,
+    TENANT, channel, create, create_in_burst, create_with_retries, fresh_key, in_burst, order_request, refusal,
+    with_retries,
 };
 pub(crate) use claims::{claim_request, complete_request};
 pub(crate) use cli::{binary, findings, homeward, homeward_command, json_output, tool};
