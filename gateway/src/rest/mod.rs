@@ -55,8 +55,7 @@ async fn answer(
     let Ok(path) = path else { return Refusal::invalid("path", "must be UTF-8").into_problem() };
     let mut request = request.map(Body::new);
     let uri = std::mem::replace(request.uri_mut(), Uri::from_static(route.rpc));
-    let path = path.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-    request.extensions_mut().insert(JsonCall { route, input, path, uri, turns });
+    request.extensions_mut().insert(JsonCall { route, input, path: path.into(), uri, turns });
     let Ok(mut response) = service.oneshot(request).await;
     if let Some(status) = Status::from_header_map(response.headers()) {
         return Refusal::from_status(&status)

@@ -3,9 +3,11 @@
 use std::{
     convert::Infallible,
     fmt::Display,
+    sync::Arc,
     task::{Context, Poll},
 };
 
+use axum::extract::RawPathParams;
 use bytes::{BufMut, Bytes};
 use futures::{
     FutureExt, TryFutureExt,
@@ -17,7 +19,7 @@ use homeward_proto::{
     json,
 };
 use http::{
-    HeaderMap, HeaderValue, Method, Request, Response, Uri,
+    HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Uri,
     header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE},
 };
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
@@ -35,6 +37,8 @@ const GRPC_PREFIX_BYTES: usize = 5;
 /// A guess at what the path and the key add to a body.
 const ROOM_FOR_NAMES: usize = 128;
 const MAX_FAULT_BYTES: usize = 300;
+const GRPC_ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
+const GRPC_ACCEPT_ENCODING: HeaderName = HeaderName::from_static("grpc-accept-encoding");
 
 /// Among a request's extensions, it says that the request came as HTTP.
 #[derive(Clone)]
@@ -43,7 +47,7 @@ pub(super) struct JsonCall {
     /// Of the RPC's request.
     pub(super) input: MessageDescriptor,
     /// Fields of the request, by name.
-    pub(super) path: Vec<(String, String)>,
+    pub(super) path: Arc<RawPathParams>,
     pub(super) uri: Uri,
     pub(super) turns: Turns,
 }
@@ -77,7 +81,7 @@ impl JsonCall {
     where
         S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
     {
-        let tenant = self.path.first().map_or("", |(_, tenant)| tenant);
+        let tenant = self.path.iter().next().map_or("", |(_, tenant)| tenant);
         let _turn = self.turns.take(&mut request, (tenant, self.route.rpc)).await?;
         let (mut head, body) = request.into_parts();
         let body = read(body).await?;
@@ -88,7 +92,7 @@ impl JsonCall {
         let length = (frame.len() - GRPC_PREFIX_BYTES) as u32;
         frame[1..GRPC_PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
         drop((body, message));
-        for name in [IDEMPOTENCY_KEY.as_str(), "grpc-encoding", "grpc-accept-encoding"] {
+        for name in [IDEMPOTENCY_KEY, GRPC_ENCODING, GRPC_ACCEPT_ENCODING] {
             head.headers.remove(name);
         }
 
@@ -101,8 +105,9 @@ impl JsonCall {
         let mut text =
             (self.route.write_answer)(frame.get(GRPC_PREFIX_BYTES..).unwrap_or_default()).map_err(internal)?;
         text.push(b'\n');
-        head.headers =
-            HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(JSON)), (CONTENT_LENGTH, text.len().into())]);
+        head.headers.clear();
+        head.headers.insert(CONTENT_TYPE, HeaderValue::from_static(JSON));
+        head.headers.insert(CONTENT_LENGTH, text.len().into());
         Ok(Response::from_parts(head, whole(text)))
     }
 
@@ -124,7 +129,7 @@ impl JsonCall {
         };
         let key = self.route.needs_key_header().then(|| idempotency_key(headers)?.ok_or_else(Refusal::missing_key));
         let key = key.transpose()?.map(|key| ("idempotency_key", key, "differs from the Idempotency-Key header"));
-        let in_path = self.path.iter().map(|(name, value)| (&**name, value.clone(), "differs from the path"));
+        let in_path = self.path.iter().map(|(name, value)| (name, value.to_owned(), "differs from the path"));
         for (name, value, fault) in in_path.chain(key) {
             let field = message.get_field_by_name_mut(name).ok_or_else(|| internal("the route names no field"))?;
             if field.as_str().is_some_and(|given| !given.is_empty() && given != value) {

@@ -34,7 +34,9 @@ pub fn parse(descriptor: &MessageDescriptor, text: &str) -> Result<DynamicMessag
     let text = text.trim_start_matches('\u{feff}');
     // From the text, so that an error has its line.
     let mut json = serde_json::Deserializer::from_str(text);
-    let message = deserialize(descriptor, &mut json)?;
+    // Following the path costs an allocation for each field, so only a text with a fault is read that way.
+    let message = DynamicMessage::deserialize(descriptor.clone(), &mut json)
+        .or_else(|_| deserialize(descriptor, &mut serde_json::Deserializer::from_str(text)))?;
     json.end()?;
     if text.contains("null") {
         refuse_null_numbers(&serde_json::from_str(text)?, descriptor, "")?;

@@ -2,7 +2,7 @@
 
 use std::{future::pending, pin::pin, sync::Arc, time::Duration};
 
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use http::Version;
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
@@ -91,11 +91,12 @@ impl Server {
             }
             Some(())
         };
+        let read_within = if self.port == Port::Proxy { READ_FROM_PROXY_WITHIN } else { READ_WITHIN };
+        let must_end = caller.dismissed.run_until_cancelled(until_silent_or_stalled(caller, read_within));
         tokio::select! {
             biased;
             _ = talk => {}
-            () = caller.dismissed.cancelled() => {}
-            () = until_silent_or_stalled(caller, if self.port == Port::Proxy { READ_FROM_PROXY_WITHIN } else { READ_WITHIN }) => {}
+            () = polled_when_woken(must_end) => {}
         }
     }
 
@@ -132,8 +133,7 @@ impl Server {
         tokio::select! {
             biased;
             _ = &mut connection => return,
-            () = stop.cancelled() => {}
-            () = grown_old => {}
+            () = polled_when_woken(stop.run_until_cancelled(grown_old)) => {}
         }
         connection.as_mut().graceful_shutdown();
         tokio::select! {
@@ -142,6 +142,11 @@ impl Server {
             () = sleep(FINISH_WITHIN), if !stop.is_cancelled() => {}
         }
     }
+}
+
+/// An HTTP/1.1 connection's task wakes several times for each request, and need not check its limits each time.
+fn polled_when_woken(limit: impl Future) -> impl Future<Output = ()> {
+    FuturesUnordered::from_iter([limit]).into_future().map(drop)
 }
 
 /// Until the client has said nothing in time, or has stopped reading its answers.

@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, fs, time::Duration};
 
-use axum::http::{Request, Response, header};
+use anyhow::Context;
+use axum::http::{self, HeaderValue, Request, Response, Uri, header};
 use bytes::Bytes;
 use homeward_proto::{Reason, Refusal, http::IDEMPOTENCY_KEY};
 use homeward_runtime::client_tls;
@@ -20,7 +21,7 @@ use crate::ClusterFile;
 
 pub(super) struct HttpClient {
     client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
-    bearer: Option<String>,
+    bearer: Option<HeaderValue>,
     /// Of the cluster's servers.
     pub(super) scheme: &'static str,
 }
@@ -38,9 +39,12 @@ impl HttpClient {
         tcp.enforce_http(false);
         let tls = HttpsConnectorBuilder::new().with_tls_config(client_tls(cluster.ca_file.as_deref())?);
         let token = cluster.token_files.get("caller").map(fs::read_to_string).transpose()?;
+        let bearer = token.map(|token| format!("Bearer {}", token.trim_start_matches('\u{feff}').trim()).parse());
+        let connector = tls.https_or_http().enable_http1().wrap_connector(tcp);
         Ok(Self {
-            client: Client::builder(TokioExecutor::new()).build(tls.https_or_http().enable_http1().wrap_connector(tcp)),
-            bearer: token.map(|token| format!("Bearer {}", token.trim_start_matches('\u{feff}').trim())),
+            // Requests are small, so copying one costs less than a vectored write.
+            client: Client::builder(TokioExecutor::new()).http1_writev(false).build(connector),
+            bearer: bearer.transpose().context("the caller's token cannot be sent in a header")?,
             scheme: if cluster.ca_file.is_some() { "https" } else { "http" },
         })
     }
@@ -48,14 +52,14 @@ impl HttpClient {
     /// A problem becomes the status that gRPC would have given.
     pub(super) async fn post(
         &self,
-        url: &str,
+        url: impl TryInto<Uri, Error: Into<http::Error>>,
         key: &str,
         body: String,
         limit: Duration,
     ) -> Result<Response<Bytes>, Status> {
         let exchange = async {
-            let request =
-                Request::post(url).header(IDEMPOTENCY_KEY, key).header(header::CONTENT_TYPE, "application/json");
+            let json = const { HeaderValue::from_static("application/json") };
+            let request = Request::post(url).header(IDEMPOTENCY_KEY, key).header(header::CONTENT_TYPE, json);
             let request =
                 self.bearer.iter().fold(request, |request, bearer| request.header(header::AUTHORIZATION, bearer));
             let (head, body) = self.client.request(request.body(body.into())?).await?.into_parts();

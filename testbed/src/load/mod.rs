@@ -6,6 +6,7 @@ mod caller;
 mod claims;
 mod entrances;
 mod http_client;
+mod http_orders;
 mod options;
 mod record;
 mod run;

@@ -9,13 +9,11 @@ use homeward_proto::{
     Refusal,
     v1::{
         CancelOrderRequest, CapturePaymentRequest, CreateOrderRequest, GetOrderRequest, LineItem, MintKeysRequest,
-        OrderStatus, Payment, RefundOrderRequest, UpdateOrderStatusRequest,
+        OrderStatus, RefundOrderRequest, UpdateOrderStatusRequest,
     },
 };
 use parking_lot::Mutex;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::redirect::Policy;
-use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Status};
@@ -26,6 +24,7 @@ use super::{
     answer::{Answer, Failure, Intent, Success},
     entrances::{ANSWER_WITHIN, Entrance, Entrances, answer_within},
     http_client::HttpClient,
+    http_orders::HttpOrders,
     record::KeyNumber,
     stamp::Stamp,
     terms::{Change, Terms},
@@ -41,7 +40,7 @@ pub(super) struct Run {
     pub(super) start: Instant,
     stamp: Stamp,
     /// If orders are created by HTTP.
-    http: Option<HttpClient>,
+    http: Option<HttpOrders>,
     /// The customers' browser.
     browser: reqwest::Client,
     turns_taken: AtomicU64,
@@ -59,17 +58,6 @@ pub(super) struct Turn {
     pub(super) due: Instant,
 }
 
-/// An order as an HTTP caller writes it. The tenant is in the path, and the key in a header.
-#[derive(Serialize)]
-struct OrderBody<'a> {
-    customer_id: &'a str,
-    currency: &'a str,
-    client_reference: &'a str,
-    items: &'a [LineItem],
-    #[serde(skip_serializing_if = "Option::is_none")]
-    payment: Option<&'a Payment>,
-}
-
 impl Run {
     pub(super) fn new(
         options: LoadOptions,
@@ -78,6 +66,7 @@ impl Run {
         stop: CancellationToken,
     ) -> anyhow::Result<Self> {
         let browser = reqwest::Client::builder().no_proxy().redirect(Policy::none()).timeout(ANSWER_WITHIN).build()?;
+        let http = http.map(|client| HttpOrders::new(client, &entrances, &options.tenant)).transpose()?;
         let stamp = Stamp::for_new_run();
         let record = Mutex::new(Record::new(
             options.tenant.clone(),
@@ -134,7 +123,7 @@ impl Run {
         };
         let sent = Instant::now();
         let answer = match &self.http {
-            Some(http) => Box::pin(self.create_by_http(http, request, entrance, deadline)).await,
+            Some(http) => Box::pin(http.create(request, entrance, deadline.unwrap_or(ANSWER_WITHIN))).await,
             None => self.create_by_grpc(request, entrance, deadline).await,
         };
         let refusal = answer.as_ref().err().and_then(Refusal::from_status);
@@ -158,28 +147,6 @@ impl Run {
             request.set_timeout(deadline);
         }
         answer_within(deadline.unwrap_or(ANSWER_WITHIN), client.create_order(request)).await.map(Success::of_message)
-    }
-
-    async fn create_by_http(
-        &self,
-        http: &HttpClient,
-        request: CreateOrderRequest,
-        entrance: Entrance,
-        deadline: Option<Duration>,
-    ) -> Result<Success, Status> {
-        let unreadable = |error: serde_json::Error| Status::unknown(error.to_string());
-        let body = serde_json::to_string(&OrderBody {
-            customer_id: &request.customer_id,
-            currency: &request.currency,
-            client_reference: &request.client_reference,
-            items: &request.items,
-            payment: request.payment.as_ref(),
-        });
-        let tenant = utf8_percent_encode(&request.tenant_id, NON_ALPHANUMERIC);
-        let url = format!("{}://{}/v1/tenants/{tenant}/orders", http.scheme, self.entrances.addresses[entrance]);
-        let body = body.map_err(unreadable)?;
-        let response = http.post(&url, &request.idempotency_key, body, deadline.unwrap_or(ANSWER_WITHIN)).await?;
-        Success::of_json(response.body()).map_err(unreadable)
     }
 
     pub(super) async fn read(&self, key: KeyNumber, order_id: Uuid, entrance: Entrance) -> Result<Success, Failure> {
