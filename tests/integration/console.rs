@@ -131,6 +131,8 @@ async fn the_console_lends_nobody_a_right_and_obeys_no_other_site() {
     assert_eq!(use_pass(pass).await, StatusCode::FORBIDDEN);
 
     let (viewer, operator) = (cookie_of("viewer").await, cookie_of("operator").await);
+    let second_click = post("/sign-in", &viewer).header("origin", &url).form(&[("pass", pass)]).send().await.unwrap();
+    assert_eq!((second_click.status(), second_click.headers().get("set-cookie")), (StatusCode::SEE_OTHER, None));
     let pause = async |cookie: &str, origin: &str| {
         let form = [("action", "pause"), ("confirmed", "true")];
         post("/rebalance", cookie).header("origin", origin).form(&form).send().await.unwrap().status()

@@ -83,7 +83,11 @@ pub(super) async fn submit(State(console): State<Arc<Console>>, headers: HeaderM
         }
         Ok::<_, Problem>(session)
     };
-    let next = form.text("next");
+    let (next, is_signed_in) = (form.text("next"), matches!(console.sessions.find(&headers), Ok(Some(_))));
+    // The second half of a double click may already carry the cookie that the first half earned.
+    if is_signed_in && form.has("pass") && console.owner.lock().is_none() {
+        return Ok(Redirect::to(local(&next)).into_response());
+    }
     match admit.await {
         Ok(session) => {
             Ok(([(SET_COOKIE, console.sessions.start(&headers, session))], Redirect::to(local(&next))).into_response())
