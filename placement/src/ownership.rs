@@ -34,6 +34,11 @@ impl OwnershipMap {
         self.0.entries[slot.index()].owner.as_ref()
     }
 
+    /// The highest that has been learnt, or zero.
+    pub fn epoch(&self, slot: Slot) -> u64 {
+        self.0.entries[slot.index()].epoch
+    }
+
     /// Each owner's slots, in order.
     pub fn by_owner(&self) -> &BTreeMap<Arc<str>, Vec<Slot>> {
         self.0.by_owner.get_or_init(|| self.group(Slot::all()))

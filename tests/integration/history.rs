@@ -117,7 +117,10 @@ async fn a_promoted_replica_that_lagged_is_noticed_and_loss_can_follow_loss() {
     promote_standby(&cluster.database("us").await).await.unwrap();
     assert_is_noticed(&cluster, &key).await;
 
-    // A second loss, of a region that the first has taken to an epoch that no other has stored.
+    // A second loss, of a region that the first has taken to an epoch that no other has stored. That epoch is also
+    // ahead of the clock, as it would be after a verdict from a router whose clock was an hour fast.
+    let ahead = "update slots set epoch = (extract(epoch from now())::bigint + 3600) << 20 where phase = 'serving'";
+    assert!(cluster.database("us").await.execute(ahead, &[]).await.unwrap() > 0);
     cluster.operate("region accept-loss us --reason lag --yes").await;
     cluster.settle().await;
     cluster.stop_site("us").await.unwrap();

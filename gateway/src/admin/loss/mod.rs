@@ -19,7 +19,7 @@ use homeward_proto::{
 };
 use tokio::time::Instant;
 
-use self::new_owners::{EPOCH_LEAP, Verdict, verdict};
+use self::new_owners::{EPOCH_LEAP, Verdict, least_new_epoch, verdict};
 pub(super) use self::reference::release_reference;
 use super::{
     change::lose_region,
@@ -60,11 +60,12 @@ pub(super) async fn accept(
     if let Some(connection) = &restored {
         rows.insert(name.to_owned(), connection.introduce(settle(Vec::new(), false), deadline).await?.states);
     }
-    let now = SystemTime::now();
+    let (heard, now) = (homes.ownership(), SystemTime::now());
     let verdict_on = |(slot, wanted): (Slot, &str)| {
         let rows: Vec<_> =
             rows.iter().filter_map(|(region, states)| Some((&**region, states.get(slot.index())?))).collect();
-        verdict(slot, name, &rows, if kind == LossKind::Gone { wanted } else { name }, now)
+        let fallback = if kind == LossKind::Gone { wanted } else { name };
+        verdict(slot, name, &rows, fallback, least_new_epoch(heard.epoch(slot), now))
     };
     let verdicts: Vec<_> = Slot::all().zip(next.wanted_homes()).map(verdict_on).collect();
     let mut inherited = BTreeMap::<&str, Vec<SlotState>>::new();

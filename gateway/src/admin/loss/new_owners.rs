@@ -5,8 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use homeward_placement::Slot;
 use homeward_proto::peer::{Phase, SlotState};
 
-/// The lost region may have reached epochs that only routers have heard of, also by an earlier loss, and none may be
-/// used twice. So a verdict's epoch comes from the clock, which gains this much each second.
+/// How far a verdict's epoch is above every known one, and how much the clock adds to it each second.
 pub(super) const EPOCH_LEAP: u64 = 1 << 20;
 
 /// Of its state, only the slot, the owner and the epoch are set.
@@ -17,8 +16,22 @@ pub(super) enum Verdict {
     Inherited(SlotState),
 }
 
+/// The lost region may have reached epochs that only routers have heard of, also by an earlier loss, and a router
+/// ignores a new owner whose epoch is no higher. The last epoch that this server has `heard` covers a slow clock, and
+/// the clock covers a server that has heard nothing.
+pub(super) fn least_new_epoch(heard: u64, now: SystemTime) -> u64 {
+    let by_clock = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64() * EPOCH_LEAP as f64;
+    (heard + EPOCH_LEAP).max(by_clock as u64)
+}
+
 /// `rows` has the lost region's own only if its database went back. `fallback` gets a slot of which no one has a copy.
-pub(super) fn verdict(slot: Slot, lost: &str, rows: &[(&str, &SlotState)], fallback: &str, now: SystemTime) -> Verdict {
+pub(super) fn verdict(
+    slot: Slot,
+    lost: &str,
+    rows: &[(&str, &SlotState)],
+    fallback: &str,
+    least_epoch: u64,
+) -> Verdict {
     let state =
         |epoch, owner: &str| SlotState { slot: slot.into(), epoch, owner: owner.to_owned(), ..SlotState::default() };
     let survivors = || rows.iter().filter(|(region, _)| *region != lost);
@@ -38,13 +51,22 @@ pub(super) fn verdict(slot: Slot, lost: &str, rows: &[(&str, &SlotState)], fallb
     let restored = rows.iter().find(|(region, row)| *region == lost && row.is_home()).map(|(_, row)| row.last_served());
     let new_owner =
         copy.filter(|(_, row)| restored.is_none_or(|epoch| epoch < row.epoch)).map_or(fallback, |(region, _)| region);
-    let by_clock = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() * EPOCH_LEAP;
-    Verdict::Inherited(state(rows.iter().map(|(_, row)| row.epoch + EPOCH_LEAP).fold(by_clock, u64::max), new_owner))
+    Verdict::Inherited(state(rows.iter().map(|(_, row)| row.epoch + EPOCH_LEAP).fold(least_epoch, u64::max), new_owner))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
+
+    #[test]
+    fn a_second_loss_gets_a_higher_epoch_in_the_same_second_or_by_a_slow_clock() {
+        let now = UNIX_EPOCH + Duration::from_secs(1_800_000_000);
+        let first = least_new_epoch(1, now);
+        assert!(least_new_epoch(0, now + Duration::from_millis(1)) > first);
+        assert_eq!(least_new_epoch(first, now - Duration::from_hours(1)), first + EPOCH_LEAP);
+    }
 
     #[test]
     fn a_slot_keeps_its_living_home_and_otherwise_goes_to_its_newest_whole_copy() {
@@ -77,7 +99,7 @@ mod tests {
             };
             let states: Vec<_> = rows.iter().map(row).collect();
             let named: Vec<_> = rows.iter().map(|row| row.0).zip(&states).collect();
-            match verdict(Slot::FIRST, "lost", &named, "fallback", UNIX_EPOCH + std::time::Duration::from_secs(9)) {
+            match verdict(Slot::FIRST, "lost", &named, "fallback", 9 * EPOCH_LEAP) {
                 Verdict::Inherited(state) => {
                     assert_eq!((Some(&*state.owner), state.epoch), (expected, 9 * EPOCH_LEAP), "{rows:?}")
                 }
